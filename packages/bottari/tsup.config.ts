@@ -1,0 +1,1 @@
+export { providerBuild as default } from "../../scripts/build-config";

@@ -1,0 +1,90 @@
+import { HooksError } from "../errors";
+import { demand, nonBlank } from "../options";
+import type { Store } from "../stores/contract";
+import { demandStore, guarded } from "../stores/guard";
+import { encodeKey } from "../stores/keys";
+import { deleteState, type FeedState, type SavedValue, StateView } from "./state";
+
+/** Changes, with the position that is reached once the caller has finished with them. */
+export interface Step<Change> {
+  /** The changes, in order. There may be none. */
+  changes: Change[];
+  /** Saved after the changes, all or nothing, and before the feed is asked for its next step. */
+  save?: readonly SavedValue[];
+}
+
+/** A provider's way of reading what changed. */
+export interface Feed<Change> {
+  /** Names the provider, its environment and the feed. Positions are never shared across identities. */
+  identity(): readonly string[] | Promise<readonly string[]>;
+  /** Reads to the end, or throws. A key must be read from `state` before it is saved. */
+  read(state: FeedState): AsyncIterable<Step<Change>>;
+}
+
+/** Where a catch-up keeps its position. With a store, a name is required. */
+export type PositionOptions =
+  | {
+      /** Holds the position between runs. */
+      store: Store;
+      /** This consumer's own name. Two consumers must not share one. */
+      name: string;
+    }
+  | {
+      /** With no store, every run starts afresh. */
+      store?: undefined;
+      /** Used only with a store. */
+      name?: string;
+    };
+
+/**
+ * The changes since the saved position. Each `for await` is one run. The position moves only when the
+ * loop asks for more, so a `break`, a throw or a crash repeats changes and skips none.
+ */
+export interface CatchUp<Change> extends AsyncIterable<Change> {
+  /** The same changes a page at a time, for batch writes. No page is empty. */
+  pages(): AsyncIterable<Change[]>;
+  /** Deletes the saved position, so that the next run starts afresh. */
+  forget(): Promise<void>;
+}
+
+/** Turns a feed into an iterator with saved positions. `forget` takes a key, to forget only what is below it. */
+export function createCatchUp<Change>(
+  feed: Feed<Change>,
+  { store, name }: PositionOptions,
+): CatchUp<Change> & { forget(below?: readonly string[]): Promise<void> } {
+  if (store !== undefined) {
+    demandStore(store);
+    demand(
+      name !== undefined,
+      "With a `store`, give a `name`, so that no other consumer shares the position.",
+    );
+    nonBlank("name", name);
+  }
+  const prefix = async (): Promise<string> => encodeKey(["position", name ?? "", ...(await feed.identity())]);
+
+  async function* pages(): AsyncGenerator<Change[]> {
+    const state = new StateView(store, await prefix());
+    for await (const { changes, save } of feed.read(state)) {
+      if (changes.length > 0) yield changes;
+      const writes = state.writesFor(save);
+      if (store && writes.length > 0 && !(await guarded(() => store.writeState(writes)))) {
+        throw new HooksError(
+          "position_conflict",
+          `The position ${JSON.stringify(name)} was moved or forgotten during this run. ` +
+            "Run one catch-up per name at a time, or use a mirror, which takes a lease.",
+        );
+      }
+      state.remember(writes);
+    }
+  }
+
+  return {
+    pages,
+    async *[Symbol.asyncIterator]() {
+      for await (const page of pages()) for (const change of page) yield change;
+    },
+    async forget(below: readonly string[] = []) {
+      if (store) await deleteState(store, (await prefix()) + encodeKey(below));
+    },
+  };
+}

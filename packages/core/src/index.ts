@@ -1,0 +1,13 @@
+export type { CatchUp, PositionOptions } from "./catch-up/catch-up";
+export type { Clock } from "./clock";
+export { HooksError, type HooksErrorCode, type HooksErrorFields } from "./errors";
+export type { ClientOptions, TokenSource } from "./http/api";
+export type { Fetch } from "./http/fetch";
+export type { MirrorSource } from "./mirror/source";
+export type * from "./stores/contract";
+export type { RawBody } from "./verify/body";
+export type { HeaderSource } from "./verify/headers";
+export { type EventPattern, type EventsMatching, type Routes, route } from "./verify/route";
+export type { SecretSource, Secrets } from "./verify/secrets";
+export type { SignatureCheck } from "./verify/signature";
+export type { Delivery, UnrecognizedEvent, WebhookEvent, Webhooks, WebhooksOptions } from "./verify/webhooks";

@@ -1,0 +1,11 @@
+/** Repeatable numbers from 0 up to 1, for simulators. Not for secrets. */
+export function seededRandom(seed: number): () => number {
+  // A Weyl sequence through an integer mixer, so that neighbouring seeds differ from the first draw.
+  let state = seed | 0;
+  return () => {
+    state = (state + 0x9e3779b9) | 0;
+    let mixed = Math.imul(state ^ (state >>> 16), 0x85ebca6b);
+    mixed = Math.imul(mixed ^ (mixed >>> 13), 0xc2b2ae35);
+    return ((mixed ^ (mixed >>> 16)) >>> 0) / 2 ** 32;
+  };
+}
