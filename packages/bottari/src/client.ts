@@ -1,0 +1,76 @@
+import type {
+  CatchUp,
+  ClientOptions,
+  MirrorSource,
+  PositionOptions,
+  TokenSource,
+  WebhookEvent,
+} from "@hooks/core";
+import { createApi, demand, isObject, nonBlank, wholeNumber } from "@hooks/core/provider";
+import { type BottariCatchUpOptions, type BottariChange, type BottariReadOptions, catchUp } from "./catch-up";
+import { canonicalId } from "./ids";
+import { API_VERSION } from "./query";
+import { bottariRetryPolicy } from "./retry-policy";
+import type { Reader } from "./run";
+import { source } from "./source";
+
+/** The options of {@link bottariClient}. */
+export interface BottariClientOptions extends ClientOptions {
+  /** The integration's API token, or a function that gives the current one. */
+  token: TokenSource;
+}
+
+/** Reads Bottari's data sources. Everything made from one client shares its rate limit waits. */
+export interface BottariClient {
+  /** The rows edited or trashed since the saved position. Only a mirror finds those purged or moved away. */
+  catchUp(options: BottariCatchUpOptions & PositionOptions): CatchUp<BottariChange>;
+  /** A data source for `createMirror`. Its mirror can be notified of any event, and ignores those of others. */
+  source(options: BottariReadOptions): MirrorSource<BottariChange, WebhookEvent>;
+}
+
+/**
+ * Makes a client of Bottari's API. It does no I/O until something is read.
+ *
+ * @example
+ * ```ts
+ * import { bottariClient } from "@hooks/bottari";
+ *
+ * const bottari = bottariClient({ token: process.env.BOTTARI_TOKEN });
+ * const changes = bottari.catchUp({ dataSourceId: "exampleDb001", since: new Date(0) });
+ * for await (const change of changes) console.log(change.type, change.id);
+ * ```
+ */
+export function bottariClient(options: BottariClientOptions): BottariClient {
+  demand(isObject(options as unknown), "`bottariClient` takes an object, such as `{ token }`.");
+  const { baseUrl = "https://api.bottari.ai/v1", clock = Date } = options;
+  const api = createApi({
+    ...options,
+    provider: "Bottari",
+    baseUrl,
+    headers: { "bottari-version": API_VERSION },
+    retryStatuses: [409],
+    errorCode: (body) => (isObject(body) ? body.code : undefined),
+  });
+
+  function readerFor(read: BottariReadOptions): Reader {
+    const dataSourceId = nonBlank("dataSourceId", read?.dataSourceId).trim();
+    const leastOverlapMs = bottariRetryPolicy.catchUp.overlapMs;
+    const { trash = "all", overlapMs = leastOverlapMs, onProgress } = read;
+    demand(["all", "recent", "none"].includes(trash), '`trash` must be "all", "recent" or "none".');
+    demand(onProgress === undefined || typeof onProgress === "function", "`onProgress` must be a function.");
+    return {
+      api,
+      now: () => clock.now(),
+      identity: ["bottari", api.baseUrl, canonicalId(dataSourceId)],
+      dataSourceId,
+      overlapMs: wholeNumber("overlapMs", overlapMs, leastOverlapMs),
+      trash,
+      onProgress,
+    };
+  }
+
+  return {
+    catchUp: (read) => catchUp(readerFor(read), read),
+    source: (read) => source(readerFor(read)),
+  };
+}

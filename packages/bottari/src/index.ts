@@ -1,0 +1,32 @@
+/**
+ * Verified, typed Bottari events, its retry rules, and catch-up for the changes that it never sent.
+ *
+ * @example
+ * ```ts
+ * import { bottariWebhooks } from "@hooks/bottari";
+ *
+ * const webhooks = bottariWebhooks({ secret: process.env.BOTTARI_WEBHOOK_SECRET });
+ *
+ * export async function editedPage(request: Request): Promise<string | undefined> {
+ *   const event = await webhooks.verify({ body: await request.arrayBuffer(), headers: request.headers });
+ *   return event.type === "page.properties_updated" ? event.entity.id : undefined;
+ * }
+ * ```
+ *
+ * @module
+ */
+export { HooksError } from "@hooks/core";
+export type {
+  BottariCatchUpOptions,
+  BottariChange,
+  BottariDelete,
+  BottariProgress,
+  BottariReadOptions,
+  BottariUpsert,
+} from "./catch-up";
+export { type BottariClient, type BottariClientOptions, bottariClient } from "./client";
+export * from "./events";
+export { plainText } from "./plain-text";
+export * from "./retry-policy";
+export * from "./rows";
+export { type BottariSignatureFormat, type BottariWebhooksOptions, bottariWebhooks } from "./webhooks";

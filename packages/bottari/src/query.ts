@@ -1,0 +1,119 @@
+import { HooksError } from "@hooks/core";
+import { type Api, isObject, type Meter } from "@hooks/core/provider";
+import { compile, validate } from "zod";
+import { bottariRetryPolicy } from "./retry-policy";
+import { type BottariRow, bottariRowSchema } from "./rows";
+
+export const API_VERSION = "2026-03-11";
+export const MAX_PAGE_SIZE = 100;
+export const MINUTE_MS = bottariRetryPolicy.catchUp.timePrecisionMs;
+
+export function floorToMinute(timeMs: number): number {
+  return Math.floor(timeMs / MINUTE_MS) * MINUTE_MS;
+}
+
+/** Asks for one page of the rows edited at or after the minute `from`, oldest first. */
+export interface Query {
+  from: number;
+  cursor?: string | undefined;
+  size: number;
+}
+
+/** One result. A partial one has no `row`, and as a rule no `minute`. */
+export interface Result {
+  id: string;
+  minute: number | undefined;
+  row: BottariRow | undefined;
+  trashed: boolean;
+}
+
+export interface Page {
+  results: Result[];
+  /** Absent on a query's last page. */
+  nextCursor: string | undefined;
+  /** The query will stop at the result cap, or just has. */
+  capped: boolean;
+  /** A result had no id, so nobody can say which row it was. */
+  hasNameless: boolean;
+  startedAtMs: number | undefined;
+}
+
+/** Which rows to read, and how to reach them. */
+export interface Listing {
+  api: Api;
+  dataSourceId: string;
+  inTrash: boolean;
+  meter: Meter;
+}
+
+let compiledRow: typeof bottariRowSchema | undefined;
+
+function unreadable(problem: string): HooksError {
+  return new HooksError(
+    "api_unreadable",
+    `Bottari's answer to a query ${problem}, so reading on could skip rows. Check \`baseUrl\` and any proxy.`,
+  );
+}
+
+function readResults(items: readonly unknown[], from: number): Result[] {
+  compiledRow ??= compile(bottariRowSchema);
+  const results: Result[] = [];
+  let newest = from;
+  for (const item of items) {
+    if (!isObject(item) || typeof item.id !== "string" || item.id === "") continue;
+    const time = item.last_edited_time;
+    const minute =
+      typeof time === "string" && time[10] === "T" ? floorToMinute(Date.parse(time)) : Number.NaN;
+    if (minute < newest) throw unreadable("does not follow its time filter or its sort");
+    const timed = !Number.isNaN(minute);
+    if (timed) newest = minute;
+    results.push({
+      id: item.id,
+      minute: timed ? minute : undefined,
+      row: validate(compiledRow, item) ? (item as unknown as BottariRow) : undefined,
+      trashed: item.in_trash === true,
+    });
+  }
+  return results;
+}
+
+/** Sends one query, with only the features that Bottari documents. Gives `undefined` if its cursor is rejected. */
+export async function queryPage(
+  { api, dataSourceId, inTrash, meter }: Listing,
+  { from, cursor, size }: Query,
+  signal: AbortSignal,
+): Promise<Page | undefined> {
+  const timestamp = "last_edited_time";
+  const body = {
+    filter:
+      inTrash && from === 0
+        ? undefined
+        : { timestamp, last_edited_time: { on_or_after: new Date(from).toISOString() } },
+    sorts: [{ timestamp, direction: "ascending" }],
+    in_trash: inTrash || undefined,
+    start_cursor: cursor,
+    page_size: size,
+  };
+  const answer = await api
+    .request({ path: ["data_sources", dataSourceId, "query"], body, signal, meter })
+    .catch((error: unknown) => {
+      if (cursor !== undefined && error instanceof HooksError && error.status === 400) return undefined;
+      throw error;
+    });
+  if (answer === undefined) return undefined;
+
+  const list = answer.body;
+  if (!isObject(list) || !Array.isArray(list.results) || typeof list.has_more !== "boolean") {
+    throw unreadable("is not a list with `results` and `has_more`");
+  }
+  const nextCursor = list.has_more && typeof list.next_cursor === "string" ? list.next_cursor : undefined;
+  if (list.has_more && !nextCursor) throw unreadable("has more rows but no `next_cursor`");
+  const results = readResults(list.results, from);
+  return {
+    results,
+    nextCursor,
+    capped: isObject(list.request_status) && list.request_status.type === "incomplete",
+    hasNameless: results.length < list.results.length,
+    startedAtMs: answer.startedAtMs,
+  };
+}

@@ -1,0 +1,124 @@
+import { advance, frontier, type Gap, lastMinute, openAt, type Place, queryFor } from "./paging";
+import { floorToMinute, type Listing, type Page, queryPage, type Result } from "./query";
+
+/** Where a scan starts or resumes. Once it ends, it goes back to the first of its gaps. */
+export interface Position {
+  place: Place;
+  gaps: Gap[];
+}
+
+export interface ScanStep {
+  results: Result[];
+  /** Safe to save once `results` are dealt with. */
+  position: Position;
+  /** On the last step only: the minutes that the scan could not finish. */
+  gaps?: Gap[];
+  /** No write that this scan may miss has a time before this minute. */
+  horizon: number;
+}
+
+export interface ScanOptions {
+  overlapMs: number;
+  now: () => number;
+  signal: AbortSignal | undefined;
+}
+
+const MAX_GAPS = 100;
+/** Twice the assumed result cap. Past it a minute's rows may repeat, and memory stays flat. */
+const MAX_REMEMBERED_IDS = 20_000;
+
+export function positionAt(minute: number): Position {
+  return { place: openAt(minute), gaps: [] };
+}
+
+/** Leaves out the rows that overlapping pages repeat. It lasts for one scan, so no later version is hidden. */
+class Repeats {
+  #minute: number | undefined;
+  #ids = new Set<string>();
+
+  /** Whether every row handed on in this minute is remembered. */
+  knows(minute: number): boolean {
+    return minute === this.#minute && this.#ids.size < MAX_REMEMBERED_IDS;
+  }
+
+  without(page: Page): Result[] {
+    const fresh = page.results.filter(
+      ({ id, minute = this.#minute }) => minute !== this.#minute || !this.#ids.has(id),
+    );
+    const newest = lastMinute(page) ?? this.#minute;
+    if (newest !== this.#minute) this.#ids = new Set();
+    this.#minute = newest;
+    for (const { id, minute = newest } of page.results) {
+      if (minute === newest && this.#ids.size < MAX_REMEMBERED_IDS) this.#ids.add(id);
+    }
+    return fresh;
+  }
+}
+
+/**
+ * Reads a listing from a position to its end, one step per request. Every row that stands still meanwhile
+ * is given or lies in a gap. Rows written meanwhile have times that the final position has not passed.
+ */
+export async function* scan(
+  listing: Listing,
+  start: Position,
+  { overlapMs, now, signal }: ScanOptions,
+): AsyncGenerator<ScanStep> {
+  const stop = new AbortController();
+  const follow = (): void => stop.abort(signal?.reason);
+  const ask = (place: Place): Promise<Page | undefined> => {
+    const asking = queryPage(listing, queryFor(place), stop.signal);
+    // It runs while the caller handles the page before, and the caller may never come back for it.
+    asking.catch(() => {});
+    return asking;
+  };
+
+  const beganAt = now();
+  const repeats = new Repeats();
+  let { place, gaps } = start;
+  let horizon = frontier(place);
+  let hasDate: boolean | undefined;
+
+  function moveHorizon(page: Page): void {
+    if (hasDate) return;
+    hasDate ??= page.startedAtMs !== undefined;
+    // With no `Date`, the provider's clock has at least reached its newest row. Ours gives only a duration.
+    const startedAtMs = hasDate ? page.startedAtMs : (lastMinute(page) ?? 0) - Math.max(0, now() - beganAt);
+    horizon = Math.max(horizon, floorToMinute((startedAtMs ?? 0) - overlapMs));
+  }
+
+  function noteGap(gap: Gap): void {
+    const known = gaps.some(({ minute, reason }) => minute === gap.minute && reason === gap.reason);
+    if (!known && gaps.length < MAX_GAPS) gaps = [...gaps, gap];
+  }
+
+  signal?.throwIfAborted();
+  signal?.addEventListener("abort", follow);
+  try {
+    for (let asking = ask(place); ; ) {
+      const page = await asking;
+      if (page) moveHorizon(page);
+      const reopened = place.kind === "open" && repeats.knows(place.from);
+      const { next, accepted, gap } = advance(place, page);
+      const results = page && accepted ? repeats.without(page) : [];
+      if (accepted && page?.hasNameless) noteGap({ minute: frontier(place), reason: "row_without_id" });
+      if (gap) noteGap(gap);
+      if (next === undefined) {
+        const position = positionAt(Math.min(horizon, ...gaps.map(({ minute }) => minute)));
+        return yield { results, position, gaps, horizon };
+      }
+      // A minute that is emptying, as when the caller edits each row it gets, is progress and no failure.
+      place = reopened && results.length > 0 && next.kind === "walk" ? { ...next, misses: 0 } : next;
+      asking = ask(place);
+      const position = {
+        place: frontier(place) < horizon ? place : openAt(horizon),
+        gaps: gaps.filter(({ minute }) => minute < horizon),
+      };
+      yield { results, position, horizon };
+      signal?.throwIfAborted();
+    }
+  } finally {
+    signal?.removeEventListener("abort", follow);
+    stop.abort();
+  }
+}
