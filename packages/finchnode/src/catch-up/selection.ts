@@ -1,0 +1,58 @@
+import { demand, wholeNumber } from "@hooks/core/provider";
+import { type Call, getAllowedCategories, isId } from "../endpoints";
+import { type Category, finchnodeRecordSchemas } from "../records";
+
+/** Which feeds to read, and how many at once. */
+export interface FeedOptions {
+  /** Only these subjects. An empty list selects none. Default: every subject. */
+  subjects?: readonly string[];
+  /** Only these categories. An empty list selects none. Default: every category, new ones included. */
+  categories?: readonly Category[];
+  /** How many feeds are read at once, from 1 to 64. Default: 4. */
+  concurrency?: number;
+}
+
+function setOf(
+  name: string,
+  values: readonly string[] | undefined,
+  clean: (value: string) => string,
+): Set<string> | undefined {
+  if (values === undefined) return undefined;
+  demand(
+    Array.isArray(values) && values.every(isId),
+    `\`${name}\` must be a list of strings that are not blank.`,
+  );
+  return new Set(values.map(clean));
+}
+
+/** Checked {@link FeedOptions}. A run leaves alone whatever is saved about other feeds. */
+export class Selection {
+  readonly subjects: ReadonlySet<string> | undefined;
+  readonly categories: ReadonlySet<string> | undefined;
+  readonly concurrency: number;
+
+  constructor({ subjects, categories, concurrency = 4 }: FeedOptions) {
+    this.subjects = setOf("subjects", subjects, (subject) => subject.trim());
+    this.categories = setOf("categories", categories, (category) => category.trim().toLowerCase());
+    this.concurrency = wholeNumber("concurrency", concurrency, 1, 64);
+  }
+
+  has({ subject, category }: { subject: string; category?: string }): boolean {
+    if (this.subjects?.has(subject) === false) return false;
+    return category === undefined || this.categories?.has(category) !== false;
+  }
+
+  /** A misspelt category would select nothing in silence, so FinchNode is asked about any that we do not know. */
+  async refuseUnknownCategories(call: Call): Promise<void> {
+    const unknown = [...(this.categories ?? [])].filter(
+      (name) => !Object.hasOwn(finchnodeRecordSchemas, name),
+    );
+    if (unknown.length === 0) return;
+    const allowed = await getAllowedCategories(call);
+    const wrong = unknown.filter((name) => !allowed.includes(name));
+    demand(
+      wrong.length === 0,
+      `\`categories\` has ${JSON.stringify(wrong)}, which this application cannot read. It can read ${JSON.stringify(allowed)}.`,
+    );
+  }
+}

@@ -1,0 +1,63 @@
+import type { Category, OtherRecord, RecordsByCategory } from "./records";
+
+/** One subject's records of one category. Each has a change feed of its own. */
+export interface FeedId {
+  /** The patient's pseudonymous id. */
+  subject: string;
+  /** The category of records. */
+  category: Category;
+}
+
+/** A record was added or changed. */
+export interface RecordUpsert<Name extends Category, Fields> extends FeedId {
+  /** The field to narrow on. */
+  type: "upsert";
+  /** Narrow on it to type `record`. */
+  category: Name;
+  /** The record's id. */
+  id: string;
+  /** The whole record, as FinchNode sent it. */
+  record: Fields;
+}
+
+/** A record is gone. */
+export interface RecordDelete extends FeedId {
+  /** The field to narrow on. */
+  type: "delete";
+  /** The record's id. You may never have held it. */
+  id: string;
+}
+
+/** Drop what you hold for this subject and category. Their full listing, already read, follows. */
+export interface FeedReset extends FeedId {
+  /** The field to narrow on. */
+  type: "reset";
+}
+
+/** Consent no longer covers this subject and category. */
+export interface AccessEnded extends FeedId {
+  /** The field to narrow on. */
+  type: "access_ended";
+}
+
+/** The patient asked for everything about them to be deleted. Only a mirror gives this change. */
+export interface DeletionRequested {
+  /** The field to narrow on. */
+  type: "deletion_requested";
+  /** The patient's pseudonymous id. */
+  subject: string;
+}
+
+/** A change to one record. It narrows on `type`, and an upsert on `category` too. */
+export type RecordChange =
+  | {
+      [Name in keyof RecordsByCategory]: RecordUpsert<Name, RecordsByCategory[Name]>;
+    }[keyof RecordsByCategory]
+  | RecordUpsert<string & {}, OtherRecord>
+  | RecordDelete;
+
+/** What `catchUp` yields. */
+export type FinchnodeChange = RecordChange | FeedReset | AccessEnded;
+
+/** What a FinchNode mirror applies. */
+export type FinchnodeMirrorChange = FinchnodeChange | DeletionRequested;

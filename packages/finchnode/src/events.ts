@@ -1,0 +1,190 @@
+import type { UnrecognizedEvent } from "@hooks/core";
+import * as z from "zod";
+import { maybeText, optionalText, optionalTexts, text, textOrNull } from "./fields";
+import type { Category } from "./records";
+
+/** What every FinchNode event has. Fields that are not listed are kept. */
+export interface EventEnvelope {
+  /** The signed id. Deduplicate on it. */
+  id: string;
+  /** `"event"`. */
+  object?: string;
+  /** When it happened, in ISO 8601. It may have an offset and microseconds. */
+  createdAt: string;
+  /** Optional fields whose values had an unexpected type, by dotted path. Set by this package. */
+  unreadable?: Record<string, unknown>;
+}
+
+/** The data of every event. */
+export interface SubjectData {
+  /** The patient's pseudonymous id. It can be `null`. */
+  subject: string | null;
+}
+
+/** The data of an event about one consent. */
+export interface ReceiptData extends SubjectData {
+  /** The consent's receipt, which also names the subject. Observed, not documented. */
+  receiptId?: string | null;
+}
+
+/** The data of a grant. Only `subject` is documented; the other fields were observed. */
+export interface ConsentGrantedData extends ReceiptData {
+  /** The Connect session in which the patient agreed. */
+  sessionId?: string | null;
+  /** Your own reference, as given to that session. */
+  externalId?: string | null;
+  /** The categories that are shared. */
+  categories?: Category[];
+  /** Categories that were asked for and are not available. */
+  missingCategories?: Category[];
+}
+
+/** A patient agreed to share records. */
+export interface ConsentGrantedEvent extends EventEnvelope {
+  /** The field to narrow on. */
+  type: "consent.granted";
+  /** Whom it concerns. */
+  data: ConsentGrantedData;
+}
+
+/** A patient withdrew one consent. The subject may hold others. */
+export interface ConsentRevokedEvent extends EventEnvelope {
+  /** The field to narrow on. */
+  type: "consent.revoked";
+  /** Whom it concerns. */
+  data: ReceiptData;
+}
+
+/** One consent ran out. The subject may hold others. */
+export interface ConsentExpiredEvent extends EventEnvelope {
+  /** The field to narrow on. */
+  type: "consent.expired";
+  /** Whom it concerns. */
+  data: ReceiptData;
+}
+
+/** A patient asked for their data to be deleted. No endpoint can recover this event. */
+export interface DeletionRequestedEvent extends EventEnvelope {
+  /** The field to narrow on. */
+  type: "deletion.requested";
+  /** Whom it concerns. */
+  data: ReceiptData;
+}
+
+/** A subject's records changed. The change feeds say how. */
+export interface RecordsUpdatedEvent extends EventEnvelope {
+  /** The field to narrow on. */
+  type: "records.updated";
+  /** Whom it concerns. */
+  data: SubjectData;
+}
+
+/** FinchNode finished reading from a subject's source. */
+export interface SyncCompletedEvent extends EventEnvelope {
+  /** The field to narrow on. */
+  type: "sync.completed";
+  /** Whom it concerns. */
+  data: SubjectData;
+}
+
+/** FinchNode could read only part of a subject's source. */
+export interface SyncPartialEvent extends EventEnvelope {
+  /** The field to narrow on. */
+  type: "sync.partial";
+  /** Whom it concerns. */
+  data: SubjectData;
+}
+
+/** FinchNode could not read from a subject's source. */
+export interface SyncFailedEvent extends EventEnvelope {
+  /** The field to narrow on. */
+  type: "sync.failed";
+  /** Whom it concerns. */
+  data: SubjectData;
+}
+
+/** An event that grants or ends a consent. */
+export type ConsentEvent = ConsentGrantedEvent | ConsentRevokedEvent | ConsentExpiredEvent;
+
+/** An event of one of the eight documented types. */
+export type KnownFinchnodeEvent =
+  | ConsentEvent
+  | DeletionRequestedEvent
+  | RecordsUpdatedEvent
+  | SyncCompletedEvent
+  | SyncPartialEvent
+  | SyncFailedEvent;
+
+/** Any signed FinchNode event. It narrows on `type`. */
+export type FinchnodeEvent = KnownFinchnodeEvent | UnrecognizedEvent;
+
+const subjectData = z.looseObject({ subject: textOrNull });
+const receiptData = z.looseObject({ subject: textOrNull, receiptId: maybeText });
+const consentGrantedData = z.looseObject({
+  subject: textOrNull,
+  receiptId: maybeText,
+  sessionId: maybeText,
+  externalId: maybeText,
+  categories: optionalTexts,
+  missingCategories: optionalTexts,
+});
+
+function eventOf<Type extends string, Data>(
+  type: Type,
+  data: z.ZodType<Data>,
+): z.ZodType<EventEnvelope & { type: Type; data: Data }> {
+  return z.looseObject({ id: text, object: optionalText, type: z.literal(type), createdAt: text, data });
+}
+
+/** The schema of `consent.granted`. */
+export const consentGrantedEventSchema: z.ZodType<ConsentGrantedEvent> = eventOf(
+  "consent.granted",
+  consentGrantedData,
+);
+
+/** The schema of `consent.revoked`. */
+export const consentRevokedEventSchema: z.ZodType<ConsentRevokedEvent> = eventOf(
+  "consent.revoked",
+  receiptData,
+);
+
+/** The schema of `consent.expired`. */
+export const consentExpiredEventSchema: z.ZodType<ConsentExpiredEvent> = eventOf(
+  "consent.expired",
+  receiptData,
+);
+
+/** The schema of `deletion.requested`. */
+export const deletionRequestedEventSchema: z.ZodType<DeletionRequestedEvent> = eventOf(
+  "deletion.requested",
+  receiptData,
+);
+
+/** The schema of `records.updated`. */
+export const recordsUpdatedEventSchema: z.ZodType<RecordsUpdatedEvent> = eventOf(
+  "records.updated",
+  subjectData,
+);
+
+/** The schema of `sync.completed`. */
+export const syncCompletedEventSchema: z.ZodType<SyncCompletedEvent> = eventOf("sync.completed", subjectData);
+
+/** The schema of `sync.partial`. */
+export const syncPartialEventSchema: z.ZodType<SyncPartialEvent> = eventOf("sync.partial", subjectData);
+
+/** The schema of `sync.failed`. */
+export const syncFailedEventSchema: z.ZodType<SyncFailedEvent> = eventOf("sync.failed", subjectData);
+
+/** The schema of each event type. */
+export const finchnodeEventSchemas: {
+  readonly [Event in KnownFinchnodeEvent as Event["type"]]: z.ZodType<Event>;
+} = {
+  "consent.granted": consentGrantedEventSchema,
+  "consent.revoked": consentRevokedEventSchema,
+  "consent.expired": consentExpiredEventSchema,
+  "deletion.requested": deletionRequestedEventSchema,
+  "records.updated": recordsUpdatedEventSchema,
+  "sync.completed": syncCompletedEventSchema,
+  "sync.partial": syncPartialEventSchema,
+  "sync.failed": syncFailedEventSchema,
+};

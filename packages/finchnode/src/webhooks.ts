@@ -1,0 +1,76 @@
+import { HooksError, type Webhooks, type WebhooksOptions } from "@hooks/core";
+import { defineWebhooks, demand, eventReader, isObject, type SignatureClaim } from "@hooks/core/provider";
+import { compile, validate, type ZodType } from "zod";
+import { type FinchnodeEvent, finchnodeEventSchemas, type KnownFinchnodeEvent } from "./events";
+import { finchnodeRetryPolicy } from "./retry-policy";
+
+/** The options of {@link finchnodeWebhooks}. */
+export interface FinchnodeWebhooksOptions extends WebhooksOptions {
+  /** How far the signed time may be from now, either way. Default: five minutes. */
+  toleranceMs?: number;
+}
+
+const recognize = eventReader<KnownFinchnodeEvent, ZodType>(finchnodeEventSchemas, { compile, validate });
+const UNIX_SECONDS = /^\d{1,15}$/;
+
+function parseSignature(value: string): SignatureClaim | undefined {
+  const digests: string[] = [];
+  let time: string | undefined;
+  for (const spaced of value.split(",")) {
+    const part = spaced.trim();
+    if (part.startsWith("v1=")) digests.push(part.slice(3));
+    else if (part.startsWith("t=")) {
+      // A proxy may repeat the header, but two different times leave it unclear which was signed.
+      if (time !== undefined && time !== part.slice(2)) return undefined;
+      time = part.slice(2);
+    }
+  }
+  if (time === undefined || !UNIX_SECONDS.test(time)) return undefined;
+  return { digests, signedPrefix: `${time}.`, signedAtMs: Number(time) * 1000 };
+}
+
+function eventId({ id }: Record<string, unknown>, header: (name: string) => string | undefined): unknown {
+  const claimed = header("finchnode-event-id");
+  if (claimed === undefined || claimed === id || typeof id !== "string" || id.trim() === "") return id;
+  if (claimed.split(",").every((repeated) => repeated.trim() === id.trim())) return id;
+  throw new HooksError(
+    "event_id_mismatch",
+    "The FinchNode-Event-Id header differs from the `id` in the signed body. Check what rewrites headers on the way.",
+    { status: 400 },
+  );
+}
+
+/**
+ * Makes a verifier for FinchNode's deliveries.
+ *
+ * @example
+ * ```ts
+ * import { finchnodeWebhooks } from "@hooks/finchnode";
+ *
+ * declare const request: Request;
+ *
+ * const webhooks = finchnodeWebhooks({ secret: process.env.FINCHNODE_WEBHOOK_SECRET });
+ * const event = await webhooks.verify({ body: await request.arrayBuffer(), headers: request.headers });
+ * if (event.type === "consent.granted") console.log(event.data.categories);
+ * ```
+ */
+export function finchnodeWebhooks(options: FinchnodeWebhooksOptions): Webhooks<FinchnodeEvent> {
+  demand(isObject(options), "`finchnodeWebhooks` takes `{ secret }`.");
+  return defineWebhooks<KnownFinchnodeEvent>({
+    name: "finchnode",
+    secret: options.secret,
+    now: options.now,
+    retryPolicy: finchnodeRetryPolicy,
+    signature: {
+      header: "FinchNode-Signature",
+      format: "t=<unix seconds>,v1=<hex>",
+      encoding: "hex",
+      parse: parseSignature,
+      toleranceMs: options.toleranceMs,
+    },
+    recognize,
+    eventId,
+    survivesPurge: (event) =>
+      (event.type === "unrecognized" ? event.payload : event).type === "deletion.requested",
+  });
+}
