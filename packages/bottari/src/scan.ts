@@ -1,5 +1,5 @@
 import { advance, frontier, type Gap, lastMinute, openAt, type Place, queryFor } from "./paging";
-import { floorToMinute, type Listing, type Page, queryPage, type Result } from "./query";
+import { floorToMinute, type Listing, MAX_PAGE_SIZE, type Page, queryPage, type Result } from "./query";
 
 /** Where a scan starts or resumes. Once it ends, it goes back to the first of its gaps. */
 export interface Position {
@@ -84,7 +84,8 @@ export async function* scan(
     hasDate ??= page.startedAtMs !== undefined;
     // With no `Date`, the provider's clock has at least reached its newest row. Ours gives only a duration.
     const startedAtMs = hasDate ? page.startedAtMs : (lastMinute(page) ?? 0) - Math.max(0, now() - beganAt);
-    horizon = Math.max(horizon, floorToMinute((startedAtMs ?? 0) - overlapMs));
+    // `Date` overrules the start, which may be a `since` taken from a clock that runs fast.
+    horizon = Math.max(hasDate ? 0 : horizon, floorToMinute((startedAtMs ?? 0) - overlapMs));
   }
 
   function noteGap(gap: Gap): void {
@@ -108,7 +109,8 @@ export async function* scan(
         return yield { results, position, gaps, horizon };
       }
       // A minute that is emptying, as when the caller edits each row it gets, is progress and no failure.
-      place = reopened && results.length > 0 && next.kind === "walk" ? { ...next, misses: 0 } : next;
+      const emptying = reopened && results.length * 2 >= MAX_PAGE_SIZE;
+      place = emptying && next.kind === "walk" ? { ...next, misses: 0 } : next;
       asking = ask(place);
       const position = {
         place: frontier(place) < horizon ? place : openAt(horizon),
