@@ -1,10 +1,65 @@
+/**
+ * Receivers, the inbox, the mirror and `once`. Nothing here names a provider or loads a database driver.
+ *
+ * @example
+ * ```ts
+ * import { createReceiver, memoryStore } from "@hooks/core";
+ * import { finchnodeWebhooks } from "@hooks/finchnode";
+ *
+ * const receiver = createReceiver({
+ *   webhooks: finchnodeWebhooks({ secret: process.env.FINCHNODE_WEBHOOK_SECRET }),
+ *   store: memoryStore(), // for tests; use SQLite, PostgreSQL or Redis in production
+ *   handler: (event) => console.log(event.type),
+ * });
+ * export const POST = receiver.fetch;
+ * ```
+ *
+ * @module
+ */
 export type { CatchUp, PositionOptions } from "./catch-up/catch-up";
 export type { Clock } from "./clock";
 export { HooksError, type HooksErrorCode, type HooksErrorFields } from "./errors";
 export type { ClientOptions, TokenSource } from "./http/api";
 export type { Fetch } from "./http/fetch";
+export type { AttemptContext, ClaimOptions } from "./idempotency/attempt";
+export { type OnceResult, once } from "./idempotency/once";
+export type { EventRef, HeldEvent, InboxControls, InboxStatus } from "./inbox/held-events";
+export {
+  createInbox,
+  type DrainOptions,
+  type DrainResult,
+  type Inbox,
+  type InboxOptions,
+  type WorkOptions,
+} from "./inbox/inbox";
+export type { InboxContext, InboxHandler } from "./inbox/job";
+export { permanent, type RetryOptions } from "./inbox/retries";
+export { createMirror } from "./mirror/mirror";
 export type { MirrorSource } from "./mirror/source";
-export type * from "./stores/contract";
+export type { Mirror, MirrorOptions, MirrorStatus, SyncResult } from "./mirror/types";
+export type { Endpoint, EndpointOptions, HandlerContext } from "./receive/endpoint";
+export type { Answer, Incoming } from "./receive/incoming";
+export { createReceiver, type ReceiverOptions } from "./receive/receiver";
+export type { ScopeFunction } from "./receive/scope";
+export type { ErrorContext, OnError } from "./report";
+export type {
+  ClaimRequest,
+  ClaimResult,
+  EventEdit,
+  EventQuery,
+  NewEvent,
+  QueueCounts,
+  Settlement,
+  StateEntry,
+  StateWrite,
+  Store,
+  StoredEvent,
+  TakenEvent,
+  TakeRequest,
+  TransactionalStore,
+  TransactionRequest,
+} from "./stores/contract";
+export { memoryStore } from "./stores/memory";
 export type { RawBody } from "./verify/body";
 export type { HeaderSource } from "./verify/headers";
 export { type EventPattern, type EventsMatching, type Routes, route } from "./verify/route";

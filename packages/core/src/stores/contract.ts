@@ -28,7 +28,7 @@ export interface Settlement {
   error?: string;
   /** Inbox only. With `done`, keeps the body, which is otherwise erased. */
   keepBody?: boolean;
-  /** Inbox only. With `pending`, takes back the attempt, because the handler never started. */
+  /** Inbox only. With `pending`, gives back the attempt and the place in line: the handler never started. */
   refund?: boolean;
 }
 
@@ -36,7 +36,7 @@ export interface Settlement {
 export interface StateWrite {
   /** The key. */
   key: string;
-  /** The new value, or `null` to delete it. */
+  /** The new value, which is JSON text, or `null` to delete it. */
   value: string | null;
   /** Compare-and-set: the value that must be there now, or `null` for none. Omit it to write regardless. */
   expect?: string | null;
@@ -78,7 +78,7 @@ export interface NewEvent {
   queue: string;
   /** The verified body. */
   body: Uint8Array;
-  /** Events of one queue that share this never run at the same time. */
+  /** Events that share this never run at the same time. No two queues share one. */
   orderKey: string | null;
 }
 
@@ -193,3 +193,6 @@ export interface TransactionalStore<Tx> extends Store {
 
 /** A claim with no event that nobody has touched for this long is garbage. */
 export const ABANDONED_AFTER_MS = 86_400_000;
+
+/** An event that waits behind its key is looked at again after this long, even if nothing wakes it. */
+export const RECHECK_WAITING_MS = 600_000;

@@ -1,0 +1,168 @@
+import { HooksError } from "../errors";
+import { wholeNumber } from "../options";
+import { DEFAULT_LEASE_MS, type Lease, leaseLost } from "./lease";
+
+/**
+ * What one attempt works with.
+ *
+ * @typeParam Tx - The store's own handle inside a transaction: a `pg` client, or the SQLite database.
+ */
+export interface AttemptContext<Tx> {
+  /**
+   * Commits the callback's writes together with the completion, so that they happen exactly once. Call
+   * it last, and at most once. Keep the callback short, and synchronous on SQLite. Redis has none.
+   */
+  transaction<Result>(run: (tx: Tx) => Result): Promise<Awaited<Result>>;
+  /** Aborts when the attempt has timed out or lost its lease. */
+  readonly signal: AbortSignal;
+}
+
+/** The time limits of a claim. */
+export interface ClaimOptions {
+  /** How long a claim outlives a holder that died. A live holder renews it. Default: 20 seconds. */
+  leaseMs?: number;
+  /** After this the handler's `signal` aborts and the attempt has failed. Default: two minutes. */
+  handlerTimeoutMs?: number;
+  /** How long a completed id is remembered. Default: 30 days. Less than the provider's window is refused. */
+  retentionMs?: number;
+}
+
+export type ClaimLimits = Required<ClaimOptions>;
+
+const DEFAULT_RETENTION_MS = 30 * 86_400_000;
+const CENTURY_MS = 36_500 * 86_400_000;
+
+export function claimLimits(options: ClaimOptions, windowMs = 1): ClaimLimits {
+  const { retentionMs = Math.max(DEFAULT_RETENTION_MS, windowMs) } = options;
+  if (retentionMs < windowMs && windowMs > 1) {
+    throw new HooksError(
+      "invalid_option",
+      `\`retentionMs\` is ${retentionMs}, but the provider retries for ${windowMs} ms, so a late retry ` +
+        "would be handled twice. Raise it, or leave it out for 30 days.",
+    );
+  }
+  return {
+    leaseMs: wholeNumber("leaseMs", options.leaseMs ?? DEFAULT_LEASE_MS),
+    handlerTimeoutMs: wholeNumber("handlerTimeoutMs", options.handlerTimeoutMs ?? 120_000),
+    retentionMs: wholeNumber("retentionMs", retentionMs, 1, CENTURY_MS),
+  };
+}
+
+export function handlerTimeout(allowed: string): HooksError {
+  const message = `The handler did not finish within ${allowed}. Pass its \`signal\` to slow calls, or allow more time.`;
+  return new HooksError("handler_timeout", message, { status: 503 });
+}
+
+/** `committed` means that a transaction completed the claim, even if the handler threw afterwards. */
+export type Outcome<Value> = { committed: boolean } & (
+  | { failed: false; value: Value }
+  | { failed: true; error: unknown }
+);
+
+class Context<Tx> implements AttemptContext<Tx> {
+  readonly transaction: AttemptContext<Tx>["transaction"];
+  readonly #attempt: AttemptContext<Tx>;
+
+  constructor(attempt: AttemptContext<Tx>) {
+    this.transaction = attempt.transaction;
+    this.#attempt = attempt;
+  }
+
+  get signal(): AbortSignal {
+    return this.#attempt.signal;
+  }
+}
+
+/** One run of a handler under a lease. It leaves the lease to the caller, unless a transaction completes it. */
+export class Attempt<Tx, Value> {
+  readonly outcome: Promise<Outcome<Value>>;
+  readonly #lease: Lease;
+  readonly #retentionMs: number;
+  readonly #timer: ReturnType<typeof setTimeout>;
+  #resolve!: (outcome: Outcome<Value>) => void;
+  #controller: AbortController | undefined;
+  #transacting: Promise<unknown> | undefined;
+  #committed = false;
+  #over = false;
+
+  constructor(
+    lease: Lease,
+    limits: ClaimLimits,
+    run: (attempt: Attempt<Tx, Value>) => Value | Promise<Value>,
+  ) {
+    this.#lease = lease;
+    this.#retentionMs = limits.retentionMs;
+    this.outcome = new Promise((resolve) => {
+      this.#resolve = resolve;
+    });
+    const { handlerTimeoutMs } = limits;
+    this.#timer = setTimeout(() => this.abort(handlerTimeout(`${handlerTimeoutMs} ms`)), handlerTimeoutMs);
+    // A renewal can cross the transaction's own commit, so from then on the transaction decides.
+    lease.onLost = () => this.#transacting ?? this.abort(leaseLost());
+    void this.#run(run);
+  }
+
+  /** Made on demand: most handlers never read it, and it costs more than the rest of an attempt. */
+  get signal(): AbortSignal {
+    this.#controller ??= new AbortController();
+    return this.#controller.signal;
+  }
+
+  /** The handler's view of this attempt. */
+  context<Facts extends object>(facts: Facts): AttemptContext<Tx> & Facts {
+    return Object.assign(new Context(this), facts);
+  }
+
+  abort(error: HooksError): void {
+    if (this.#over) return;
+    this.#finish({ committed: this.#committed, failed: true, error });
+    this.#controller ??= new AbortController();
+    this.#controller.abort(error);
+  }
+
+  readonly transaction = <Result>(run: (tx: Tx) => Result): Promise<Awaited<Result>> => {
+    let committing: Promise<Awaited<Result>>;
+    if (this.#over || this.#transacting) {
+      const message =
+        "`transaction` was called twice, or after the handler ended. Call it once, last, and await it.";
+      committing = Promise.reject(
+        this.#controller?.signal.reason ?? new HooksError("transaction_misused", message),
+      );
+    } else {
+      committing = this.#commit(run);
+      this.#transacting = committing;
+      // The attempt reports the failure, also where the handler forgot to await.
+      committing.catch(() => {});
+    }
+    return committing;
+  };
+
+  async #commit<Result>(run: (tx: Tx) => Result): Promise<Awaited<Result>> {
+    const result = await this.#lease.transaction(
+      run,
+      { to: "done", afterMs: this.#retentionMs },
+      [],
+      this.signal,
+    );
+    this.#committed = true;
+    return result;
+  }
+
+  async #run(run: (attempt: Attempt<Tx, Value>) => Value | Promise<Value>): Promise<void> {
+    try {
+      const value = await run(this);
+      // A failed transaction fails the attempt even if the handler caught it: its writes were not made.
+      if (this.#transacting) await this.#transacting;
+      this.#finish({ committed: this.#committed, failed: false, value });
+    } catch (error) {
+      await this.#transacting?.catch(() => {});
+      this.#finish({ committed: this.#committed, failed: true, error });
+    }
+  }
+
+  #finish(outcome: Outcome<Value>): void {
+    this.#over = true;
+    clearTimeout(this.#timer);
+    this.#resolve(outcome);
+  }
+}

@@ -1,0 +1,101 @@
+import { doubling, sleep, withJitter } from "../clock";
+import { HooksError } from "../errors";
+import type { Settlement, StateWrite } from "../stores/contract";
+import { demandTransactional } from "../stores/guard";
+import type { Operations } from "../stores/operations";
+
+/** Short enough that a dead holder's claim is free before a provider's first retry, half a minute on. */
+export const DEFAULT_LEASE_MS = 20_000;
+const SETTLE_TRIES = 6;
+
+export type Ending = Omit<Settlement, "key" | "token">;
+
+export function leaseLost(): HooksError {
+  return new HooksError(
+    "lease_lost",
+    "The lease lapsed and another attempt took over, or the event was purged, so this attempt counts for " +
+      "nothing. If it recurs, look for a blocked event loop or raise `leaseMs`.",
+    { status: 503 },
+  );
+}
+
+/** A claim that this process holds, renewed until it is ended. */
+export class Lease {
+  /** Called when a renewal finds that the claim has gone to someone else. */
+  onLost: (() => void) | undefined;
+  readonly #operations: Operations;
+  readonly #key: string;
+  readonly #token: string;
+  readonly #leaseMs: number;
+  readonly #renewals: ReturnType<typeof setInterval>;
+  #renewing = false;
+  #lost = false;
+
+  constructor(operations: Operations, key: string, token: string, leaseMs: number) {
+    this.#operations = operations;
+    this.#key = key;
+    this.#token = token;
+    this.#leaseMs = leaseMs;
+    this.#renewals = setInterval(() => this.#renew(), leaseMs / 3);
+  }
+
+  /** Gives the lease, or why there is none. */
+  static async claim(operations: Operations, key: string, leaseMs: number): Promise<Lease | "busy" | "done"> {
+    const token = crypto.randomUUID();
+    const result = await operations.claim({ key, token, leaseMs });
+    return result === "claimed" ? new Lease(operations, key, token, leaseMs) : result;
+  }
+
+  get lost(): boolean {
+    return this.#lost;
+  }
+
+  get renewal(): Ending {
+    return { to: "running", afterMs: this.#leaseMs };
+  }
+
+  #settlement(ending: Ending): Settlement {
+    return { key: this.#key, token: this.#token, ...ending };
+  }
+
+  async #renew(): Promise<void> {
+    if (this.#renewing) return;
+    this.#renewing = true;
+    // An unreachable store proves nothing: the token decides once it answers again.
+    const held = await this.#operations.settle(this.#settlement(this.renewal)).catch(() => true);
+    this.#renewing = false;
+    if (held) return;
+    this.#lost = true;
+    clearInterval(this.#renewals);
+    this.onLost?.();
+  }
+
+  /** Gives whether the claim was still held. A completion is retried, because losing it repeats the work. */
+  async end(ending: Ending): Promise<boolean> {
+    clearInterval(this.#renewals);
+    const giveUpAt = Date.now() + this.#leaseMs;
+    for (let tries = 1; ; tries++) {
+      try {
+        return await this.#operations.settle(this.#settlement(ending));
+      } catch (error) {
+        if (ending.to !== "done" || tries === SETTLE_TRIES || Date.now() > giveUpAt) throw error;
+        await sleep(withJitter(doubling(tries, 50, 1000)));
+      }
+    }
+  }
+
+  /** Commits `run`, the writes and the ending together, or throws and commits nothing. */
+  async transaction<Tx, Result>(
+    run: (tx: Tx) => Result,
+    ending: Ending,
+    writes: readonly StateWrite[],
+    signal?: AbortSignal,
+  ): Promise<Awaited<Result>> {
+    const { store } = this.#operations;
+    demandTransactional<Tx>(store, "`transaction`");
+    const committed = await store.transaction({ run, settlement: this.#settlement(ending), writes, signal });
+    if (committed === undefined) throw leaseLost();
+    if (ending.to !== "running") clearInterval(this.#renewals);
+    return committed.result;
+  }
+}

@@ -1,0 +1,86 @@
+import { HooksError } from "../errors";
+import { demand, nonBlank } from "../options";
+import { type Report, reporter } from "../report";
+import type { Store, TransactionalStore } from "../stores/contract";
+import { demandStore } from "../stores/guard";
+import { encodeKey } from "../stores/keys";
+import { type Operations, operationsOf } from "../stores/operations";
+import {
+  Attempt,
+  type AttemptContext,
+  type ClaimLimits,
+  type ClaimOptions,
+  claimLimits,
+  type Outcome,
+} from "./attempt";
+import { Lease, leaseLost } from "./lease";
+
+/** Whether this call ran the function, and if so what it returned. Results are not stored. */
+export type OnceResult<Value> = { ran: true; value: Value } | { ran: false };
+
+/**
+ * Claims the key, makes one attempt, and completes or releases the claim. Gives `undefined` if the key
+ * was completed earlier. The handler's failure is in the outcome; only our own errors are thrown.
+ */
+export async function attemptOnce<Tx, Value>(
+  operations: Operations,
+  key: string,
+  limits: ClaimLimits,
+  report: Report,
+  run: (attempt: Attempt<Tx, Value>) => Value | Promise<Value>,
+): Promise<Outcome<Value> | undefined> {
+  const lease = await Lease.claim(operations, key, limits.leaseMs);
+  if (lease === "done") return undefined;
+  if (lease === "busy") {
+    const message = "Another attempt holds this key and may yet fail. Try again when it has ended.";
+    throw new HooksError("in_progress", message, { status: 503 });
+  }
+  const outcome = await new Attempt(lease, limits, run).outcome;
+  if (outcome.committed) return outcome;
+  if (outcome.failed) {
+    await lease.end({ to: "pending", afterMs: 0 }).catch((error) => report(error, { kind: "store" }));
+  } else if (!(await lease.end({ to: "done", afterMs: limits.retentionMs }))) {
+    throw leaseLost();
+  }
+  return outcome;
+}
+
+const report = reporter("once");
+const defaultLimits = claimLimits({});
+
+/**
+ * Runs `fn` unless an earlier call with this key succeeded. If `fn` throws, the error passes through and
+ * the key is free again. While another call holds the key, this one rejects with `in_progress`.
+ *
+ * @example
+ * ```ts
+ * import { memoryStore, once } from "@hooks/core";
+ *
+ * const store = memoryStore();
+ * await once(store, "welcome:42", () => console.log("sent")); // { ran: true, value: undefined }
+ * await once(store, "welcome:42", () => console.log("sent")); // { ran: false }
+ * ```
+ */
+export async function once<Value, Tx = never>(
+  store: Store | TransactionalStore<Tx>,
+  key: string,
+  fn: (context: AttemptContext<Tx>) => Value | Promise<Value>,
+  options?: ClaimOptions,
+): Promise<OnceResult<Value>> {
+  demandStore(store);
+  demand(typeof fn === "function", "`once` takes a function to run, not its result.");
+  const operations = operationsOf(store);
+  const limits = options ? claimLimits(options) : defaultLimits;
+  const outcome = await attemptOnce<Tx, Value>(
+    operations,
+    encodeKey([nonBlank("key", key)]),
+    limits,
+    report,
+    (attempt) => fn(attempt.context({})),
+  );
+  if (outcome === undefined) return { ran: false };
+  if (outcome.failed) throw outcome.error;
+  const tidying = operations.tidy(1, report);
+  if (tidying) await tidying;
+  return { ran: true, value: outcome.value };
+}

@@ -1,0 +1,142 @@
+import { toText } from "../json";
+import { demand, nonBlank } from "../options";
+import type { EventEdit, EventQuery, StoredEvent } from "../stores/contract";
+import { guarded } from "../stores/guard";
+import { encodeKey } from "../stores/keys";
+import type { WebhookEvent } from "../verify/webhooks";
+import { identify, type Queue } from "./job";
+
+/** An event whose body the inbox still holds. */
+export interface HeldEvent<Event> {
+  /** The event's id. */
+  id: string;
+  /** Its tenant. */
+  scope: string | undefined;
+  /** `unrecognized` is an event that was handled as such with no transaction, and can be replayed. */
+  status: "pending" | "running" | "dead" | "unrecognized";
+  /** The event, as this release reads it. */
+  event: Event;
+  /** Attempts so far. */
+  attempts: number;
+  /** When it was stored or last replayed. */
+  receivedAt: Date;
+  /** The last failure's name and message, cut to 2,000 characters. */
+  error: string | undefined;
+}
+
+/** Names a held event: its id, or an object with its id and scope, such as a {@link HeldEvent}. */
+export type EventRef = string | { id: string; scope?: string | undefined };
+
+/** The numbers to alert on, across all of an inbox's tenants. */
+export interface InboxStatus {
+  /** Events that wait for a first attempt or a retry. */
+  pending: number;
+  /** How long the oldest of them has been in the inbox, or 0 with none. */
+  oldestPendingMs: number;
+  /** Events that a worker holds. */
+  running: number;
+  /** Dead letters. */
+  dead: number;
+}
+
+/** The operator's side of an inbox. */
+export interface InboxControls<Event> {
+  /** Counts the inbox's events. */
+  status(): Promise<InboxStatus>;
+  /** Goes through the dead letters, or with `"unrecognized"` the events that were kept for an upgrade. */
+  list(status?: "dead" | "unrecognized"): AsyncIterable<HeldEvent<Event>>;
+  /** Gives one event, or `undefined` if it is unknown or its body has been erased. */
+  inspect(event: EventRef): Promise<HeldEvent<Event> | undefined>;
+  /** Queues a dead letter or a kept event afresh. Gives `false` if it is neither. */
+  replay(event: EventRef): Promise<boolean>;
+  /** Erases a dead letter or a kept event. Its id still counts as seen. Gives `false` if it is neither. */
+  discard(event: EventRef): Promise<boolean>;
+  /**
+   * Erases the stored bodies and errors that name a subject, in one scope or in all, and gives the number
+   * of bodies. Those events are never handled. A deletion request keeps its body until it is handled.
+   */
+  purge(target: { subject: string; scope?: string }): Promise<number>;
+}
+
+const PAGE_SIZE = 200;
+
+export function inboxControls<Event extends WebhookEvent, Tx>(
+  { id: queue, name, store, webhooks, limits }: Queue<Event, Tx>,
+  onReplay: () => void,
+): InboxControls<Event> {
+  const { retentionMs } = limits;
+
+  function keyOf(ref: EventRef): string {
+    const { id, scope } = typeof ref === "string" ? { id: ref, scope: "" } : ref;
+    return encodeKey([name, scope ?? "", nonBlank("id", id)]);
+  }
+
+  function held({ key, status, body, attempts, receivedAtMs, error }: StoredEvent): HeldEvent<Event> {
+    const { eventId: id, scope } = identify(key);
+    return {
+      id,
+      scope,
+      status: status === "done" ? "unrecognized" : status,
+      event: webhooks.readStored(body, id),
+      attempts,
+      receivedAt: new Date(receivedAtMs),
+      error: error === null ? undefined : JSON.parse(error),
+    };
+  }
+
+  async function* pages(query: Partial<EventQuery>): AsyncGenerator<StoredEvent[]> {
+    for (let after = ""; ; ) {
+      const page = await guarded(() => store.findEvents({ ...query, queue, after, limit: PAGE_SIZE }));
+      yield page;
+      if (page.length < PAGE_SIZE) return;
+      after = (page.at(-1) as StoredEvent).key;
+    }
+  }
+
+  async function edit(keys: string[], change: EventEdit): Promise<number> {
+    return keys.length === 0 ? 0 : guarded(() => store.editEvents(keys, change));
+  }
+
+  return {
+    async status() {
+      const { pending, oldestPendingMs, running, dead } = await guarded(() => store.countEvents(queue));
+      return { pending, oldestPendingMs: Math.max(0, Math.round(oldestPendingMs ?? 0)), running, dead };
+    },
+    async *list(status = "dead") {
+      demand(status === "dead" || status === "unrecognized", '`list` takes "dead" or "unrecognized".');
+      for await (const page of pages({ status: status === "dead" ? "dead" : "done" })) yield* page.map(held);
+    },
+    async inspect(ref) {
+      const key = keyOf(ref);
+      const [event] = await guarded(() => store.findEvents({ queue, key, after: "", limit: 1 }));
+      return event && held(event);
+    },
+    async replay(ref) {
+      const replayed = await edit([keyOf(ref)], { action: "replay" });
+      onReplay();
+      return replayed > 0;
+    },
+    discard: async (ref) => (await edit([keyOf(ref)], { action: "discard", retentionMs })) > 0,
+    async purge(target) {
+      // As a whole JSON string, so that one subject is never taken for the start of another.
+      const quoted = JSON.stringify(nonBlank("subject", target?.subject).trim());
+      const containing = quoted.slice(1, -1);
+      let purged = 0;
+      for await (const page of pages({ containing })) {
+        const bodies: string[] = [];
+        const errors: string[] = [];
+        for (const stored of page) {
+          const { event, scope } = held(stored);
+          if (target.scope !== undefined && scope !== target.scope) continue;
+          const isNamed = toText(stored.body).includes(quoted);
+          if (isNamed && (stored.status === "done" || !webhooks.survivesPurge(event)))
+            bodies.push(stored.key);
+          else if (isNamed || stored.error?.includes(containing)) errors.push(stored.key);
+        }
+        purged += await edit(bodies, { action: "purge", retentionMs });
+        await edit(errors, { action: "erase_error" });
+      }
+      return purged;
+    },
+  };
+}

@@ -1,0 +1,179 @@
+import { handlerTimeout } from "../idempotency/attempt";
+import { demand, wholeNumber } from "../options";
+import {
+  ACCEPTED,
+  createEndpoint,
+  type Endpoint,
+  type EndpointOptions,
+  endpointSettings,
+} from "../receive/endpoint";
+import type { TransactionalStore } from "../stores/contract";
+import { demandTransactional, guarded } from "../stores/guard";
+import { escapePart } from "../stores/keys";
+import { operationsOf } from "../stores/operations";
+import type { WebhookEvent } from "../verify/webhooks";
+import { type InboxControls, inboxControls } from "./held-events";
+import type { InboxHandler, Queue } from "./job";
+import { Retries, type RetryOptions } from "./retries";
+import { Worker } from "./worker";
+
+/** The options of {@link createInbox}. */
+export interface InboxOptions<Event extends WebhookEvent, Tx> extends EndpointOptions<Event>, RetryOptions {
+  /** Holds the events: SQLite, PostgreSQL or memory. */
+  store: TransactionalStore<Tx>;
+  /**
+   * Events with the same key and scope run one at a time across all workers. It is called when an event
+   * is stored; return nothing for no key. An event that waits for a retry does not hold its key.
+   */
+  key?: (event: Event) => string | null | undefined;
+}
+
+/** The options of {@link Inbox.work}. */
+export interface WorkOptions {
+  /** The most handlers to run at once. Default: 10. */
+  concurrency?: number;
+  /** Stops the worker gracefully: nothing more starts, and running handlers finish. */
+  signal?: AbortSignal;
+  /** The longest that an idle worker takes to see an event stored by another process. Default: 250. */
+  pollMs?: number;
+}
+
+/** The options of {@link Inbox.drain}. */
+export interface DrainOptions extends Omit<WorkOptions, "pollMs"> {
+  /** Nothing starts in its last fifth, and handlers that outlast it are aborted. Default: 25 seconds. */
+  budgetMs?: number;
+}
+
+/** What one {@link Inbox.drain} did. */
+export interface DrainResult {
+  /** Events handled. */
+  handled: number;
+  /** Attempts that failed. */
+  failed: number;
+  /** Whether events are still due. Those that wait for a retry are not. */
+  more: boolean;
+}
+
+/** An endpoint that stores events, with the means to work them off and to look after them. */
+export interface Inbox<Event, Tx> extends Endpoint, InboxControls<Event> {
+  /** Handles events as they come. It outlasts a failing store, and resolves once stopped and idle. */
+  work(handler: InboxHandler<Event, Tx>, options?: WorkOptions): Promise<void>;
+  /** Handles what is due within a time budget, for cron jobs and serverless. Rejects if the store fails. */
+  drain(handler: InboxHandler<Event, Tx>, options?: DrainOptions): Promise<DrainResult>;
+  /** Answers 503 from now on, stops the workers, and resolves when running handlers have ended. */
+  close(): Promise<void>;
+}
+
+/** Keys are cut to fit an index. Two that then agree only wait for each other. */
+const MAX_ORDER_KEY_LENGTH = 1500;
+
+/**
+ * Makes an endpoint that verifies each delivery, commits it, and then answers. Workers handle it later.
+ *
+ * @example
+ * ```ts
+ * import { createInbox } from "@hooks/core";
+ * import { postgresStore } from "@hooks/core/postgres";
+ * import { finchnodeWebhooks } from "@hooks/finchnode";
+ * import pg from "pg";
+ *
+ * const inbox = createInbox({
+ *   webhooks: finchnodeWebhooks({ secret: process.env.FINCHNODE_WEBHOOK_SECRET }),
+ *   store: postgresStore(new pg.Pool()),
+ * });
+ * export const POST = inbox.fetch;
+ *
+ * void inbox.work((event, { transaction }) =>
+ *   transaction((tx) => tx.query("INSERT INTO events VALUES ($1, $2)", [event.id, event.type])),
+ * );
+ * ```
+ */
+export function createInbox<Event extends WebhookEvent, Tx>(
+  options: InboxOptions<Event, Tx>,
+): Inbox<Event, Tx> {
+  const settings = endpointSettings(options);
+  const { store, webhooks } = options;
+  demandTransactional<Tx>(store, "The inbox");
+  demand(
+    options.key === undefined || typeof options.key === "function",
+    "`key` must be a function of the event.",
+  );
+  const queue: Queue<Event, Tx> = {
+    ...settings,
+    id: escapePart(settings.name),
+    store,
+    webhooks,
+    operations: operationsOf(store),
+    retries: new Retries(options, webhooks.retryPolicy.windowMs),
+  };
+  const workers = new Map<Worker<Event, Tx>, Promise<void>>();
+  let closed = false;
+
+  function wakeWorkers(): void {
+    for (const worker of workers.keys()) worker.wake();
+  }
+
+  function orderKeyOf(event: Event, scope: string | undefined): string | null {
+    try {
+      const key = options.key?.(event) ?? "";
+      if (key === "") return null;
+      return `${queue.id}/${escapePart(scope ?? "")}/${escapePart(String(key))}`.slice(
+        0,
+        MAX_ORDER_KEY_LENGTH,
+      );
+    } catch (error) {
+      // Refusing would lose the event, since every retry would fail the same way.
+      settings.report(error, { kind: "handler", eventId: event.id, scope });
+      return null;
+    }
+  }
+
+  function newWorker(handler: InboxHandler<Event, Tx>, { concurrency = 10 }: WorkOptions): Worker<Event, Tx> {
+    demand(typeof handler === "function", "The inbox needs a handler function.");
+    return new Worker(queue, handler, wholeNumber("concurrency", concurrency, 1, 10_000));
+  }
+
+  async function run(
+    worker: Worker<Event, Tx>,
+    signal: AbortSignal | undefined,
+    pollMs?: number,
+  ): Promise<void> {
+    if (closed || signal?.aborted) return;
+    signal?.addEventListener("abort", worker.stop);
+    const running = worker.run(pollMs);
+    workers.set(worker, running);
+    await running.finally(() => {
+      workers.delete(worker);
+      signal?.removeEventListener("abort", worker.stop);
+    });
+  }
+
+  const endpoint = createEndpoint(options, settings, async ({ event, key, scope, body }) => {
+    await queue.operations.enqueue({ key, queue: queue.id, body, orderKey: orderKeyOf(event, scope) });
+    wakeWorkers();
+    return ACCEPTED;
+  });
+
+  return {
+    ...endpoint,
+    ...inboxControls(queue, wakeWorkers),
+    work: (handler, work = {}) =>
+      run(newWorker(handler, work), work.signal, wholeNumber("pollMs", work.pollMs ?? 250)),
+    async drain(handler, drain = {}) {
+      const budgetMs = wholeNumber("budgetMs", drain.budgetMs ?? 25_000);
+      const worker = newWorker(handler, drain);
+      const timers = [
+        setTimeout(worker.stop, budgetMs * 0.8),
+        setTimeout(() => worker.abort(handlerTimeout(`the drain's budget of ${budgetMs} ms`)), budgetMs),
+      ];
+      await run(worker, drain.signal).finally(() => timers.forEach(clearTimeout));
+      const { due } = await guarded(() => store.countEvents(queue.id));
+      return { handled: worker.handled, failed: worker.failed, more: due > 0 };
+    },
+    async close() {
+      closed = true;
+      for (const worker of workers.keys()) worker.stop();
+      await Promise.allSettled([endpoint.close(), ...workers.values()]);
+    },
+  };
+}

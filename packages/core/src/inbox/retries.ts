@@ -1,0 +1,79 @@
+import { doubling, withJitter } from "../clock";
+import { errorLabel } from "../errors";
+import { demand, MAX_TIMER_MS, wholeNumber } from "../options";
+import type { TakenEvent } from "../stores/contract";
+
+const PERMANENT = Symbol.for("@hooks/permanent");
+const MAX_ERROR_LENGTH = 2000;
+const MOST_DEFAULT_ATTEMPTS = 10_000;
+
+/**
+ * Marks an error so that the inbox makes its event a dead letter at once, with no retries.
+ *
+ * @example
+ * ```ts
+ * import { permanent } from "@hooks/core";
+ *
+ * function findAccount(id: string): never {
+ *   throw permanent(new Error(`No account ${id}`));
+ * }
+ * ```
+ */
+export function permanent<E extends Error>(error: E): E {
+  demand(typeof error === "object" && error !== null, "`permanent` takes an Error.");
+  return Object.defineProperty(error, PERMANENT, { value: true });
+}
+
+/** JSON, which escapes what a database's text cannot hold. */
+export function storedError(error: unknown): string {
+  const message: unknown = typeof error === "string" ? error : Object(error).message;
+  const text = `${errorLabel(error)}${typeof message === "string" ? `: ${message}` : ""}`;
+  return JSON.stringify(text.slice(0, MAX_ERROR_LENGTH));
+}
+
+/** How an inbox retries. */
+export interface RetryOptions {
+  /** Attempts before a dead letter. Default: enough to keep trying for as long as the provider would. */
+  maxAttempts?: number;
+  /** The wait after a failed attempt, before jitter. Default: one second, doubling up to an hour. */
+  backoffMs?: (attempt: number) => number;
+}
+
+export class Retries {
+  readonly #backoffMs: (attempt: number) => number;
+  readonly #maxAttempts: number;
+
+  constructor(options: RetryOptions, windowMs: number) {
+    const { backoffMs = (attempt) => doubling(attempt, 1000, 3_600_000) } = options;
+    demand(
+      typeof backoffMs === "function" && backoffMs(1) >= 0,
+      "`backoffMs` must be a function that gives a wait.",
+    );
+    this.#backoffMs = (attempt) => Math.min(Math.max(backoffMs(attempt) || 0, 0), MAX_TIMER_MS);
+    this.#maxAttempts = wholeNumber("maxAttempts", options.maxAttempts ?? this.#attemptsCovering(windowMs));
+  }
+
+  #attemptsCovering(windowMs: number): number {
+    let attempts = 1;
+    for (let totalMs = 0; totalMs < windowMs && attempts < MOST_DEFAULT_ATTEMPTS; attempts++) {
+      totalMs += this.#backoffMs(attempts);
+    }
+    return attempts;
+  }
+
+  /** The wait before the next attempt, or `undefined` for a dead letter. */
+  delayAfter({ attempts }: TakenEvent, error: unknown): number | undefined {
+    if (attempts >= this.#maxAttempts || PERMANENT in Object(error)) return undefined;
+    return withJitter(this.#backoffMs(attempts));
+  }
+
+  /** It may be what kills its process. Running it alone keeps the blame off its neighbours. */
+  isSuspect({ attempts, lapses }: TakenEvent): boolean {
+    return lapses >= 2 || (lapses === 1 && attempts >= this.#maxAttempts);
+  }
+
+  /** Its last attempt lapsed, and it ran that one alone. */
+  isSpent({ attempts, lapses }: TakenEvent): boolean {
+    return lapses >= 2 && attempts > this.#maxAttempts;
+  }
+}

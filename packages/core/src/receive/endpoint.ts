@@ -1,0 +1,223 @@
+import { errorLabel, HooksError } from "../errors";
+import {
+  type AttemptContext,
+  type ClaimLimits,
+  type ClaimOptions,
+  claimLimits,
+} from "../idempotency/attempt";
+import { toBytes } from "../json";
+import { demand, nonBlank, wholeNumber } from "../options";
+import { type OnError, type Report, reporter } from "../report";
+import { encodeKey } from "../stores/keys";
+import { exactBody, refuseCompressed } from "../verify/body";
+import { readHeader } from "../verify/headers";
+import type { WebhookEvent, Webhooks } from "../verify/webhooks";
+import { type Answer, bodyTooLarge, type Incoming, readRequestBody } from "./incoming";
+import { readScope, type ScopeFunction } from "./scope";
+
+/** What a handler gets besides the event. */
+export interface HandlerContext<Tx> extends AttemptContext<Tx> {
+  /** The tenant, where the endpoint has a `scope` function. */
+  readonly scope: string | undefined;
+}
+
+/** The options that a receiver and an inbox share. */
+export interface EndpointOptions<Event extends WebhookEvent> extends ClaimOptions {
+  /** The provider's verifier. */
+  webhooks: Webhooks<Event>;
+  /** Endpoints that share a name share claims. At most 100 characters. Default: the provider's name. */
+  name?: string;
+  /** Serves many tenants from one endpoint. */
+  scope?: ScopeFunction;
+  /** Hears of refusals, unrecognized events, failures and dead letters. */
+  onError?: OnError;
+  /** Larger bodies get 413. Default: 1 MiB. */
+  maxBodyBytes?: number;
+  /** The most verified deliveries to hold at once; further ones get 503. Default: 2,048. */
+  maxInFlight?: number;
+  /** When to answer 503 and carry on. Default: four fifths of the provider's time-out. */
+  deadlineMs?: number;
+  /** On serverless, the platform's function for keeping work alive after the answer. */
+  waitUntil?: (work: Promise<unknown>) => void;
+}
+
+/** A webhook endpoint. Mount `fetch`, or pass the endpoint to an adapter. */
+export interface Endpoint {
+  /** Answers a request. It is bound, and never rejects. */
+  fetch: (request: Request) => Promise<Response>;
+  /** The same with no `Request` or `Response`, for writing an adapter. */
+  handle: (incoming: Incoming) => Promise<Answer>;
+  /** Answers 503 from now on, and resolves when the work in flight has ended. */
+  close(): Promise<void>;
+}
+
+export interface Verified<Event> {
+  event: Event;
+  key: string;
+  scope: string | undefined;
+  body: Uint8Array;
+}
+
+export interface EndpointSettings {
+  name: string;
+  limits: ClaimLimits;
+  report: Report;
+}
+
+/** Bounds the memory of deliveries that wait for a stalled store. */
+const MAX_BYTES_IN_FLIGHT = 64 * 1024 * 1024;
+
+export const ACCEPTED: Answer = Object.freeze({ status: 200, headers: Object.freeze({}), body: "" });
+
+export function failureAnswer(status: number, code: string): Answer {
+  const headers = { "content-type": "application/json", ...(status === 405 && { allow: "POST" }) };
+  return { status, headers, body: JSON.stringify({ error: code }) };
+}
+
+function unavailable(code: string, cause: string): HooksError {
+  return new HooksError(code, `${cause} The answer was 503, so the provider will try again.`, {
+    status: 503,
+  });
+}
+
+/** Anything but a failure that the provider retries becomes 500: a 404 or 410 can end its retries. */
+function retriedStatus(status = 500): number {
+  return status >= 400 && status < 600 && status !== 404 && status !== 410 ? status : 500;
+}
+
+export function endpointSettings<Event extends WebhookEvent>(
+  options: EndpointOptions<Event>,
+): EndpointSettings {
+  const webhooks = options?.webhooks;
+  demand(
+    typeof webhooks?.verify === "function",
+    "`webhooks` must be the result of a provider's webhooks function.",
+  );
+  const name = nonBlank("name", options.name ?? webhooks.name);
+  demand(name.length <= 100, "`name` must be at most 100 characters.");
+  return {
+    name,
+    limits: claimLimits(options, webhooks.retryPolicy.windowMs),
+    report: reporter(name, options.onError),
+  };
+}
+
+/** The one pipeline: read, verify, admit, then `accept`, with an answer before the provider's deadline. */
+export function createEndpoint<Event extends WebhookEvent>(
+  options: EndpointOptions<Event>,
+  { name, report }: EndpointSettings,
+  accept: (delivery: Verified<Event>) => Promise<Answer>,
+  afterAnswer?: () => Promise<unknown> | undefined,
+): Endpoint {
+  const { webhooks, waitUntil } = options;
+  const { timeoutMs } = webhooks.retryPolicy;
+  const deadlineMs = wholeNumber(
+    "deadlineMs",
+    options.deadlineMs ?? Math.floor(timeoutMs * 0.8),
+    1,
+    timeoutMs - 1,
+  );
+  const maxBodyBytes = wholeNumber("maxBodyBytes", options.maxBodyBytes ?? 1024 * 1024);
+  const maxInFlight = wholeNumber("maxInFlight", options.maxInFlight ?? 2048);
+  demand(options.scope === undefined || typeof options.scope === "function", "`scope` must be a function.");
+  let inFlight = 0;
+  let bytesInFlight = 0;
+  let closed: Promise<void> | undefined;
+  let onIdle: (() => void) | undefined;
+
+  function refuse(error: unknown, eventId?: string, scope?: string): Answer {
+    const known =
+      error instanceof HooksError
+        ? error
+        : new HooksError(
+            "body_unreadable",
+            `Reading the delivery threw (${errorLabel(error)}). Check the adapter.`,
+          );
+    if (known.code === "handshake" && known.status === 200) return ACCEPTED;
+    report(known, { kind: known.code.startsWith("store_") ? "store" : "refused", eventId, scope });
+    return failureAnswer(retriedStatus(known.status), known.code);
+  }
+
+  function refuseIfClosing(): void {
+    if (closed) throw unavailable("closing", "The endpoint is closing.");
+  }
+
+  function screen({ method, headers }: Incoming): void {
+    if (method !== "POST") {
+      throw new HooksError("method_not_allowed", "Deliveries come by POST, and this request did not.", {
+        status: 405,
+      });
+    }
+    refuseIfClosing();
+    refuseCompressed(readHeader(headers, "content-encoding"));
+    if (Number(readHeader(headers, "content-length")) > maxBodyBytes) throw bodyTooLarge(maxBodyBytes);
+  }
+
+  async function process(incoming: Incoming, answer: (answer: Answer) => void): Promise<void> {
+    let scope: string | undefined;
+    let eventId: string | undefined;
+    let admittedBytes: number | undefined;
+    try {
+      screen(incoming);
+      const body = toBytes(exactBody(await incoming.readBody(maxBodyBytes)));
+      if (body.length > maxBodyBytes) throw bodyTooLarge(maxBodyBytes);
+      if (options.scope) scope = await readScope(options.scope, incoming);
+      const event = await webhooks.verify({ body, headers: incoming.headers, scope });
+      eventId = event.id;
+      const key = encodeKey([name, scope ?? "", eventId]);
+      refuseIfClosing();
+      // Counted only once verified, so that strangers cannot use up the places.
+      if (inFlight >= maxInFlight || bytesInFlight >= MAX_BYTES_IN_FLIGHT) {
+        throw unavailable("overloaded", "Too many deliveries are waiting on the store or the handler.");
+      }
+      admittedBytes = body.length;
+      inFlight++;
+      bytesInFlight += admittedBytes;
+      answer(await accept({ event, key, scope, body }));
+      const following = afterAnswer?.();
+      if (following) await following;
+    } catch (error) {
+      answer(refuse(error, eventId, scope));
+    }
+    if (admittedBytes === undefined) return;
+    bytesInFlight -= admittedBytes;
+    if (--inFlight === 0) onIdle?.();
+  }
+
+  function handle(incoming: Incoming): Promise<Answer> {
+    return new Promise((resolve) => {
+      const deadline = setTimeout(() => {
+        resolve(refuse(unavailable("deadline_reached", `The delivery was not safe after ${deadlineMs} ms.`)));
+      }, deadlineMs);
+      const work = process(incoming, (answer) => {
+        clearTimeout(deadline);
+        resolve(answer);
+      });
+      try {
+        waitUntil?.(work);
+      } catch (error) {
+        report(error, { kind: "handler" });
+      }
+    });
+  }
+
+  return {
+    handle,
+    async fetch(request) {
+      const { status, headers, body } = await handle({
+        method: request.method,
+        url: request.url,
+        headers: request.headers,
+        readBody: (maxBytes) => readRequestBody(request, maxBytes),
+      });
+      return new Response(body || null, { status, headers });
+    },
+    close() {
+      closed ??= new Promise((resolve) => {
+        onIdle = resolve;
+        if (inFlight === 0) resolve();
+      });
+      return closed;
+    },
+  };
+}

@@ -1,0 +1,72 @@
+import { HooksError } from "../errors";
+import { attemptOnce } from "../idempotency/once";
+import { demand } from "../options";
+import type { Store, TransactionalStore } from "../stores/contract";
+import { demandStore } from "../stores/guard";
+import { operationsOf } from "../stores/operations";
+import type { WebhookEvent } from "../verify/webhooks";
+import {
+  ACCEPTED,
+  createEndpoint,
+  type Endpoint,
+  type EndpointOptions,
+  endpointSettings,
+  failureAnswer,
+  type HandlerContext,
+  type Verified,
+} from "./endpoint";
+import type { Answer } from "./incoming";
+import { reportIfUnrecognized } from "./unrecognized";
+
+/** The options of {@link createReceiver}. */
+export interface ReceiverOptions<Event extends WebhookEvent, Tx> extends EndpointOptions<Event> {
+  /** Holds the claims. */
+  store: Store | TransactionalStore<Tx>;
+  /** Runs once per event, before the answer. If it throws, the provider's next attempt runs it again. */
+  handler: (event: Event, context: HandlerContext<Tx>) => unknown;
+}
+
+/**
+ * Makes an endpoint that verifies each delivery, handles it once, and then answers.
+ *
+ * @example
+ * ```ts
+ * import { createReceiver } from "@hooks/core";
+ * import { sqliteStore } from "@hooks/core/sqlite";
+ * import { finchnodeWebhooks } from "@hooks/finchnode";
+ * import Database from "better-sqlite3";
+ *
+ * const receiver = createReceiver({
+ *   webhooks: finchnodeWebhooks({ secret: process.env.FINCHNODE_WEBHOOK_SECRET }),
+ *   store: sqliteStore(new Database("app.db")),
+ *   handler: (event, { transaction }) =>
+ *     transaction((db) => db.prepare("INSERT INTO events VALUES (?, ?)").run(event.id, event.type)),
+ * });
+ * export const POST = receiver.fetch;
+ * ```
+ */
+export function createReceiver<Event extends WebhookEvent, Tx = never>(
+  options: ReceiverOptions<Event, Tx>,
+): Endpoint {
+  const settings = endpointSettings(options);
+  const { limits, report } = settings;
+  const { store, handler } = options;
+  demandStore(store);
+  demand(typeof handler === "function", "`handler` must be a function.");
+  const operations = operationsOf(store);
+
+  async function accept({ event, key, scope }: Verified<Event>): Promise<Answer> {
+    const outcome = await attemptOnce<Tx, unknown>(operations, key, limits, report, (attempt) => {
+      reportIfUnrecognized(report, event, scope);
+      return handler(event, attempt.context({ scope }));
+    });
+    if (!outcome?.failed) return ACCEPTED;
+    const { error } = outcome;
+    report(error, { kind: "handler", eventId: event.id, scope });
+    if (outcome.committed) return ACCEPTED;
+    const temporary = error instanceof HooksError && error.status === 503;
+    return temporary ? failureAnswer(503, error.code) : failureAnswer(500, "handler_failed");
+  }
+
+  return createEndpoint(options, settings, accept, () => operations.tidy(1, report));
+}

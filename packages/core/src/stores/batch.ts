@@ -1,0 +1,80 @@
+const MAX_ITEMS = 1000;
+const MAX_BYTES = 4 * 1024 * 1024;
+/** A batch that takes this long may be on a dead connection, so the next one stops waiting for it. */
+const OVERTAKE_AFTER_MS = 1000;
+
+/** Runs after the I/O that is ready now, so requests that arrived together share a batch. It is no timer. */
+const soon: (task: () => void) => unknown = globalThis.setImmediate ?? ((task) => queueMicrotask(task));
+
+interface Waiter<Item, Result> {
+  item: Item;
+  resolve(result: Result): void;
+  reject(error: unknown): void;
+}
+
+export interface BatchRules<Item, Result> {
+  /** Items with the same key never go into one call. */
+  key?(item: Item): string;
+  /** Derives a repeat's result from the first item's. Without it, a repeat waits for the next batch. */
+  repeat?(first: Result): Result;
+  bytes?(item: Item): number;
+}
+
+/** Lets concurrent callers share one call: whatever arrives while a batch runs forms the next. */
+export function batched<Item, Result>(
+  run: (items: Item[]) => Promise<readonly Result[]>,
+  { key, repeat, bytes }: BatchRules<Item, Result> = {},
+): (item: Item) => Promise<Result> {
+  let queue: Waiter<Item, Result>[] = [];
+  let scheduled = false;
+  let latest: { startedAt: number } | undefined;
+
+  function schedule(): void {
+    if (scheduled || queue.length === 0) return;
+    if (latest && Date.now() - latest.startedAt < OVERTAKE_AFTER_MS) return;
+    scheduled = true;
+    soon(flush);
+  }
+
+  async function flush(): Promise<void> {
+    const firsts: Waiter<Item, Result>[] = [];
+    const repeats: [Waiter<Item, Result>, number][] = [];
+    const positions = new Map<string, number>();
+    const waiting = queue;
+    let size = 0;
+    queue = [];
+    for (const waiter of waiting) {
+      const name = key?.(waiter.item);
+      const position = name === undefined ? undefined : positions.get(name);
+      if (position !== undefined && repeat) {
+        repeats.push([waiter, position]);
+      } else if (position !== undefined || firsts.length >= MAX_ITEMS || size >= MAX_BYTES) {
+        queue.push(waiter);
+      } else {
+        if (name !== undefined) positions.set(name, firsts.length);
+        size += bytes?.(waiter.item) ?? 0;
+        firsts.push(waiter);
+      }
+    }
+    const batch = { startedAt: Date.now() };
+    latest = batch;
+    scheduled = false;
+    try {
+      const results = await run(firsts.map(({ item }) => item));
+      for (let i = 0; i < firsts.length; i++) firsts[i]?.resolve(results[i] as Result);
+      for (const [waiter, position] of repeats)
+        waiter.resolve(repeat?.(results[position] as Result) as Result);
+    } catch (error) {
+      for (const waiter of firsts) waiter.reject(error);
+      for (const [waiter] of repeats) waiter.reject(error);
+    }
+    if (latest === batch) latest = undefined;
+    schedule();
+  }
+
+  return (item) =>
+    new Promise((resolve, reject) => {
+      queue.push({ item, resolve, reject });
+      schedule();
+    });
+}

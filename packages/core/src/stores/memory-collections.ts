@@ -1,0 +1,87 @@
+/** A binary heap that gives back values by time, and in order of arrival within one time. */
+export class DueHeap<Value> {
+  readonly #entries: { at: number; order: number; value: Value }[] = [];
+  #arrivals = 0;
+
+  #swapIfEarlier(child: number, parent: number): boolean {
+    if (!this.#isEarlier(child, parent)) return false;
+    const entries = this.#entries;
+    [entries[child], entries[parent]] = [entries[parent] as never, entries[child] as never];
+    return true;
+  }
+
+  #isEarlier(i: number, j: number): boolean {
+    const [a, b] = [this.#entries[i], this.#entries[j]];
+    return a !== undefined && b !== undefined && (a.at - b.at || a.order - b.order) < 0;
+  }
+
+  push(at: number, value: Value, order = this.#arrivals++): void {
+    let index = this.#entries.push({ at, order, value }) - 1;
+    while (index > 0 && this.#swapIfEarlier(index, (index - 1) >> 1)) index = (index - 1) >> 1;
+  }
+
+  /** Removes the earliest value, if its time is at most `until`. */
+  pop(until: number): Value | undefined {
+    const first = this.#entries[0];
+    if (first === undefined || first.at > until) return undefined;
+    const last = this.#entries.pop() as typeof first;
+    if (last !== first) this.#entries[0] = last;
+    for (let parent = 0; ; ) {
+      const left = 2 * parent + 1;
+      const child = this.#isEarlier(left + 1, left) ? left + 1 : left;
+      if (!this.#swapIfEarlier(child, parent)) return first.value;
+      parent = child;
+    }
+  }
+}
+
+const MERGE_AFTER = 2000;
+
+/** A map of text that can be listed in key order, without sorting everything for each listing. */
+export class SortedText {
+  readonly #values = new Map<string, string>();
+  #sorted: string[] = [];
+  #recent = new Set<string>();
+
+  get(key: string): string | null {
+    return this.#values.get(key) ?? null;
+  }
+
+  set(key: string, value: string | null): void {
+    if (value === null) {
+      this.#values.delete(key);
+      this.#recent.delete(key);
+      return;
+    }
+    if (!this.#values.has(key) && this.#sorted[this.#indexOf(key)] !== key) this.#recent.add(key);
+    this.#values.set(key, value);
+  }
+
+  #indexOf(key: string): number {
+    let [low, high] = [0, this.#sorted.length];
+    while (low < high) {
+      const middle = (low + high) >> 1;
+      if ((this.#sorted[middle] as string) < key) low = middle + 1;
+      else high = middle;
+    }
+    return low;
+  }
+
+  keys(prefix: string, after: string, limit: number): string[] {
+    if (this.#recent.size > MERGE_AFTER) {
+      this.#sorted = this.#sorted
+        .filter((key) => this.#values.has(key))
+        .concat([...this.#recent])
+        .sort();
+      this.#recent = new Set();
+    }
+    const found: string[] = [];
+    for (let i = this.#indexOf(after > prefix ? after : prefix); found.length < limit; i++) {
+      const key = this.#sorted[i];
+      if (!key?.startsWith(prefix)) break;
+      if (key > after && this.#values.has(key)) found.push(key);
+    }
+    for (const key of this.#recent) if (key > after && key.startsWith(prefix)) found.push(key);
+    return found.sort().slice(0, limit);
+  }
+}
