@@ -18,6 +18,12 @@ export function storeTimeout(): HooksError {
   return new HooksError("store_unavailable", message, { status: 503 });
 }
 
+export function endedByCallback(): HooksError {
+  const message =
+    "The callback of `transaction` committed or rolled back by itself. Throw to roll back; never commit.";
+  return new HooksError("transaction_misused", message);
+}
+
 /** Bounds a call to a store in time, and turns its failure into a `HooksError`. */
 export function guarded<T>(call: () => Promise<T>): Promise<T> {
   return new Promise((resolve, reject) => {

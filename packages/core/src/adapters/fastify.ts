@@ -1,0 +1,61 @@
+/**
+ * The adapter for Fastify.
+ *
+ * @example
+ * ```ts
+ * import type { Endpoint } from "@hooks/core";
+ * import { toFastifyPlugin } from "@hooks/core/fastify";
+ * import Fastify from "fastify";
+ *
+ * declare const inbox: Endpoint;
+ * const app = Fastify();
+ * await app.register(toFastifyPlugin(inbox), { prefix: "/webhooks/finchnode" });
+ * ```
+ *
+ * @module
+ */
+import type { IncomingMessage } from "node:http";
+import type { Readable } from "node:stream";
+import type { Endpoint } from "../receive/endpoint";
+import { demandEndpoint } from "./demand-endpoint";
+import { fromNodeRequest } from "./node-request";
+
+interface Reply {
+  code(status: number): Reply;
+  headers(headers: Readonly<Record<string, string>>): Reply;
+  send(body: string): Reply;
+}
+
+interface Instance {
+  removeAllContentTypeParsers(): void;
+  addContentTypeParser(
+    type: string,
+    parser: (request: unknown, payload: Readable, done: (error: null, body: Readable) => void) => void,
+  ): void;
+  all(
+    path: string,
+    handler: (
+      request: { raw: IncomingMessage; body?: Readable; rawBody?: unknown },
+      reply: Reply,
+    ) => Promise<Reply>,
+  ): void;
+}
+
+/**
+ * Turns a receiver or an inbox into a plugin that serves its `prefix`. The plugin is encapsulated, so only
+ * its own route sees raw bodies, and the application's other routes still get parsed JSON.
+ */
+export function toFastifyPlugin(endpoint: Endpoint): (fastify: unknown) => Promise<void> {
+  demandEndpoint(endpoint);
+  return async (fastify) => {
+    const instance = fastify as Instance;
+    instance.removeAllContentTypeParsers();
+    instance.addContentTypeParser("*", (_request, payload, done) => done(null, payload));
+    instance.all("/", async (request, reply) => {
+      const { status, headers, body } = await endpoint.handle(
+        fromNodeRequest(request.raw, request.body, request.rawBody),
+      );
+      return reply.code(status).headers(headers).send(body);
+    });
+  };
+}

@@ -1,0 +1,255 @@
+/**
+ * The store for many machines, on a `pg` pool. It works behind PgBouncer in transaction mode.
+ *
+ * @example
+ * ```ts
+ * import { once } from "@hooks/core";
+ * import { postgresStore } from "@hooks/core/postgres";
+ * import pg from "pg";
+ *
+ * const store = postgresStore(new pg.Pool({ connectionString: process.env.DATABASE_URL }));
+ * await once(store, "credit:42", ({ transaction }) =>
+ *   transaction((tx) => tx.query("UPDATE accounts SET credit = credit + 10 WHERE id = $1", [42])),
+ * );
+ * ```
+ *
+ * @module
+ */
+import { HooksError } from "../errors";
+import { demand, wholeNumber } from "../options";
+import type {
+  ClaimResult,
+  Settlement,
+  StateEntry,
+  StateWrite,
+  TransactionalStore,
+  TransactionRequest,
+} from "./contract";
+import { demandVersion, endedByCallback, guarded, onFirstUse } from "./guard";
+import { Connections, type PostgresClient, type PostgresPool } from "./postgres-pool";
+import {
+  DEFAULT_SCHEMA,
+  FORMAT_VERSION,
+  OPEN,
+  postgresSchemaSql,
+  quoteSchema,
+  SET_ASIDE,
+} from "./postgres-schema";
+import { type CountsRow, type EventRow, editClauses, toCounts, toStoredEvent } from "./sql-events";
+
+export { type PostgresClient, type PostgresPool, postgresSchemaSql };
+
+/** The options of {@link postgresStore}. */
+export interface PostgresStoreOptions {
+  /** The schema that holds the store's tables and functions. Default: `hooks`. */
+  schema?: string;
+  /** How long a statement in your `transaction` waits for a lock. Default: five seconds. */
+  lockTimeoutMs?: number;
+  /** How long your `transaction` may go without a statement before the server ends it. Default: ten seconds. */
+  idleTimeoutMs?: number;
+}
+
+/** Batches lock their rows in one order, so that two can never deadlock. */
+function byKey<Item extends { key: string }>(items: readonly Item[]): Item[] {
+  return items.toSorted((a, b) => (a.key < b.key ? -1 : 1));
+}
+
+function settleValues(settlements: readonly Settlement[]): unknown[] {
+  return [
+    settlements.map(({ key }) => key),
+    settlements.map(({ token }) => token),
+    settlements.map(({ to, keepBody, refund }) => (refund ? "refund" : keepBody ? "kept" : to)),
+    settlements.map(({ afterMs }) => afterMs),
+    settlements.map(({ error }) => error ?? null),
+  ];
+}
+
+function stateValues(unsorted: readonly StateWrite[]): unknown[] {
+  const writes = byKey(unsorted);
+  const checked = writes.filter(({ expect }) => expect !== undefined);
+  return [
+    writes.map(({ key }) => key),
+    writes.map(({ value }) => value),
+    checked.map(({ key }) => key),
+    checked.map(({ expect }) => expect),
+  ];
+}
+
+async function setUp(connections: Connections<PostgresClient>, schema: string): Promise<void> {
+  const exists = "SELECT 1 FROM pg_tables WHERE schemaname = $1 AND tablename = 'format'";
+  if ((await connections.query(exists, [schema])).length === 0) {
+    await connections.query(postgresSchemaSql(schema)).catch((error: HooksError) => {
+      if (!error.message.includes("42501")) throw error;
+      const message = `This role may not create the store's tables in "${schema}". Have a role that may run \`postgresSchemaSql()\`.`;
+      throw new HooksError("store_unavailable", message, { status: 503 });
+    });
+  }
+  const [format] = await connections.query<{ version: number }>(
+    `SELECT version FROM ${quoteSchema(schema)}.format`,
+  );
+  demandVersion(`The PostgreSQL schema "${schema}"`, Number(format?.version), FORMAT_VERSION);
+}
+
+/**
+ * Keeps claims, the inbox and state in a schema of their own, which it creates on first use. All times are
+ * the database's. Your transactions use at most all but one of the pool's connections, so give it two or more.
+ *
+ * @param pool - A `pg` pool. The `tx` of a `transaction` is one of its clients.
+ */
+export function postgresStore<Client extends PostgresClient>(
+  pool: PostgresPool<Client>,
+  { schema = DEFAULT_SCHEMA, lockTimeoutMs = 5000, idleTimeoutMs = 10_000 }: PostgresStoreOptions = {},
+): TransactionalStore<Client> {
+  demand(
+    typeof pool?.connect === "function" && !("connectionParameters" in pool),
+    "`postgresStore` takes a `pg` Pool, not a single Client or a connection string.",
+  );
+  const s = quoteSchema(schema);
+  const connections = Connections.of(pool);
+  const ready = onFirstUse(() => setUp(connections, schema));
+  // The marker lasts as long as the transaction, and so shows whether the callback ended it.
+  const begin = `BEGIN; SET LOCAL lock_timeout = ${wholeNumber("lockTimeoutMs", lockTimeoutMs)};
+    SET LOCAL idle_in_transaction_session_timeout = ${wholeNumber("idleTimeoutMs", idleTimeoutMs)};
+    SET LOCAL hooks.in_transaction = 'yes'`;
+  const finish = `SELECT CASE WHEN current_setting('hooks.in_transaction', true) IS DISTINCT FROM 'yes' THEN 'ended'
+    WHEN ${s}.settle($1, $2, $3, $4, $5) <> '{}' THEN 'lost'
+    WHEN $6::text[] = '{}' OR ${s}.write_state($6, $7, $8, $9) THEN 'held' END AS outcome`;
+
+  async function query<Row>(text: string, ...values: unknown[]): Promise<Row[]> {
+    await ready();
+    return connections.query<Row>(text, values);
+  }
+
+  async function call<Value>(name: string, ...values: unknown[]): Promise<Value> {
+    const rows = await query<{ value: Value }>(
+      `SELECT ${s}.${name}(${values.map((_, i) => `$${i + 1}`)}) AS value`,
+      ...values,
+    );
+    return rows[0]?.value as Value;
+  }
+
+  async function transact<Result>(
+    client: Client,
+    { run, settlement, writes }: TransactionRequest<Client, Result>,
+  ): Promise<{ result: Awaited<Result> } | { error: unknown } | undefined> {
+    const send = (text: string, values?: unknown[]): Promise<{ rows: unknown[] }> =>
+      guarded(() => client.query(text, values));
+    await send(begin);
+    let result: Awaited<Result>;
+    try {
+      result = await run(client);
+    } catch (error) {
+      await send("ROLLBACK");
+      return { error };
+    }
+    // The claim's row is locked only from here, so a slow callback holds up no renewal and no other worker.
+    const { rows } = await send(finish, [...settleValues([settlement]), ...stateValues(writes)]);
+    const { outcome } = rows[0] as { outcome: "ended" | "lost" | "held" };
+    await send(outcome === "held" ? "COMMIT" : "ROLLBACK");
+    if (outcome === "ended") return { error: endedByCallback() };
+    return outcome === "held" ? { result } : undefined;
+  }
+
+  return {
+    async claim(requests) {
+      const sorted = byKey(requests);
+      const results = await call<ClaimResult[]>(
+        "claim",
+        sorted.map(({ key }) => key),
+        sorted.map(({ token }) => token),
+        sorted.map(({ leaseMs }) => leaseMs),
+      );
+      const resultOf = new Map(sorted.map((request, index) => [request, results[index]]));
+      return requests.map((request) => resultOf.get(request) as ClaimResult);
+    },
+    async settle(settlements) {
+      const lost = new Set(await call<number[]>("settle", ...settleValues(settlements)));
+      return settlements.map((_, index) => !lost.has(index + 1));
+    },
+    prune: async (limit) => Number(await call("prune", limit)),
+    async readState(keys) {
+      const rows = await query<StateEntry>(`SELECT key, value FROM ${s}.state WHERE key = ANY ($1)`, keys);
+      const values = new Map(rows.map(({ key, value }) => [key, value]));
+      return keys.map((key) => values.get(key) ?? null);
+    },
+    listState: (prefix, after, limit) =>
+      query(
+        `SELECT key, value FROM ${s}.state WHERE key >= $1 AND key < $2 AND key > $3 ORDER BY key LIMIT $4`,
+        prefix,
+        `${prefix}\x7f`,
+        after,
+        limit,
+      ),
+    writeState: (writes) => call("write_state", ...stateValues(writes)),
+
+    async enqueue(unsorted) {
+      const events = byKey(unsorted);
+      const bodies = new Uint8Array(events.reduce((size, { body }) => size + body.length, 0));
+      let offset = 0;
+      const starts = events.map(({ body }) => {
+        bodies.set(body, offset);
+        offset += body.length;
+        return offset - body.length + 1;
+      });
+      await call(
+        "enqueue",
+        events.map(({ key }) => key),
+        events.map(({ queue }) => queue),
+        events.map(({ orderKey }) => orderKey),
+        starts,
+        events.map(({ body }) => body.length),
+        bodies,
+      );
+    },
+    take: ({ queue, token, leaseMs, limit }) =>
+      query(
+        `SELECT * FROM ${s}.take($1, $2, $3, $4) AS taken (key, attempts, lapses, body)`,
+        queue,
+        token,
+        leaseMs,
+        limit,
+      ),
+    async findEvents({ queue, key = null, status = null, containing = null, after, limit }) {
+      const rows = await query<EventRow>(
+        `SELECT key, status, attempts, lapses, extract(epoch FROM received_at) * 1000 AS received_ms, error, body
+         FROM ${s}.claims WHERE queue = $1 AND key > $2 AND (${SET_ASIDE} OR ($4::text IS NULL AND ${OPEN}))
+           AND ($3::text IS NULL OR key = $3) AND ($4 IS NULL OR status = $4)
+           AND ($5::text IS NULL OR position(convert_to($5, 'UTF8') IN body) > 0 OR strpos(error, $5) > 0)
+         ORDER BY key LIMIT $6`,
+        queue,
+        after,
+        key,
+        status,
+        containing,
+        limit,
+      );
+      return rows.map(toStoredEvent);
+    },
+    async editEvents(keys, edit) {
+      const { set, where } = editClauses(edit, "due");
+      const rows = await query(
+        `UPDATE ${s}.claims SET ${set} FROM (SELECT now() + $2::float8 * interval '1 millisecond' AS due) moment
+         WHERE key = ANY ($1) AND ${where} RETURNING 1`,
+        keys,
+        "retentionMs" in edit ? edit.retentionMs : 0,
+      );
+      return rows.length;
+    },
+    countEvents: (queue) =>
+      query<CountsRow>(
+        `SELECT count(*) FILTER (WHERE status <> 'running') AS pending,
+           count(*) FILTER (WHERE status = 'running') AS running,
+           count(*) FILTER (WHERE due_at <= now()) AS due,
+           extract(epoch FROM now() - min(received_at) FILTER (WHERE status <> 'running')) * 1000 AS oldest_ms,
+           (SELECT count(*) FROM ${s}.claims WHERE queue = $1 AND ${SET_ASIDE} AND status = 'dead') AS dead
+         FROM ${s}.claims WHERE queue = $1 AND ${OPEN}`,
+        queue,
+      ).then(toCounts),
+    async transaction(request) {
+      await ready();
+      const verdict = await connections.forTransaction(request.signal, (client) => transact(client, request));
+      if (verdict && "error" in verdict) throw verdict.error;
+      return verdict;
+    },
+  };
+}

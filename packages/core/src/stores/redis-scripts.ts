@@ -1,0 +1,73 @@
+import { ABANDONED_AFTER_MS } from "./contract";
+
+// A claim is a string: the holder's token, or DONE. It outlives its lease by ABANDONED_AFTER_MS, so the
+// lease has lapsed when no more than that is left, and a late holder can still complete if nobody took over.
+const DONE = "'.'";
+
+/** ARGV: a token and a lease per key. Gives one letter per key: claimed, busy or done. */
+export const CLAIM = `
+local results = {}
+for i, key in ipairs(KEYS) do
+  local token, ttl = ARGV[2 * i - 1], ARGV[2 * i]
+  if redis.call('SET', key, token, 'NX', 'PX', ttl) then results[i] = 'c'
+  elseif redis.call('GET', key) == ${DONE} then results[i] = 'd'
+  elseif redis.call('PTTL', key) > ${ABANDONED_AFTER_MS} then results[i] = 'b'
+  else redis.call('SET', key, token, 'PX', ttl); results[i] = 'c' end
+end
+return table.concat(results)`;
+
+/** ARGV: a token, and an action letter followed by a time to live, per key. Gives 1 or 0 per key. */
+export const SETTLE = `
+local results = {}
+for i, key in ipairs(KEYS) do
+  if redis.call('GET', key) == ARGV[2 * i - 1] then
+    local action, ttl = string.sub(ARGV[2 * i], 1, 1), string.sub(ARGV[2 * i], 2)
+    if action == 'r' then redis.call('PEXPIRE', key, ttl)
+    elseif action == 'd' and ttl ~= '0' then redis.call('SET', key, ${DONE}, 'PX', ttl)
+    else redis.call('DEL', key) end
+    results[i] = '1'
+  else results[i] = '0' end
+end
+return table.concat(results)`;
+
+// State is a hash of values (KEYS[1]) and a sorted set of their keys (KEYS[2]). A value travels behind
+// "=", so that an empty string can mean none, whichever protocol the client speaks.
+
+export const READ_STATE = `
+local values = {}
+for i, key in ipairs(ARGV) do
+  local value = redis.call('HGET', KEYS[1], key)
+  values[i] = value and '=' .. value or ''
+end
+return values`;
+
+/** ARGV: the two ends of the range, and a limit. Gives keys and values in turn. */
+export const LIST_STATE = `
+local entries = {}
+for i, key in ipairs(redis.call('ZRANGEBYLEX', KEYS[2], ARGV[1], ARGV[2], 'LIMIT', 0, ARGV[3])) do
+  entries[2 * i - 1], entries[2 * i] = key, redis.call('HGET', KEYS[1], key) or ''
+end
+return entries`;
+
+/** ARGV: a key, a value and an expected value ("?" for any) per write. */
+export const WRITE_STATE = `
+for i = 1, #ARGV, 3 do
+  if ARGV[i + 2] ~= '?' then
+    local value = redis.call('HGET', KEYS[1], ARGV[i])
+    if (value and '=' .. value or '') ~= ARGV[i + 2] then return 'conflict' end
+  end
+end
+for i = 1, #ARGV, 3 do
+  if ARGV[i + 1] == '' then
+    redis.call('HDEL', KEYS[1], ARGV[i]); redis.call('ZREM', KEYS[2], ARGV[i])
+  else
+    redis.call('HSET', KEYS[1], ARGV[i], string.sub(ARGV[i + 1], 2)); redis.call('ZADD', KEYS[2], 0, ARGV[i])
+  end
+end
+return 'written'`;
+
+/** Gives the format version, and the memory section of INFO where that is allowed. A script asks the right shard. */
+export const SET_UP = `
+redis.call('SET', KEYS[1], ARGV[1], 'NX')
+local memory = redis.pcall('INFO', 'memory')
+return { redis.call('GET', KEYS[1]), type(memory) == 'string' and memory or '' }`;
