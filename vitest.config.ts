@@ -14,6 +14,7 @@ export default defineConfig({
   },
   test: {
     include: ["packages/{core,bottari,finchnode,examples}/{src,test}/**/*.test.ts"],
+    globalSetup: "packages/core/test/support/global-setup.mjs",
     testTimeout: 60_000,
     hookTimeout: 60_000,
     typecheck: {
