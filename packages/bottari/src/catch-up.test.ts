@@ -89,6 +89,14 @@ describe("positions", () => {
     expect(titles(await run())).toContain("Late");
   });
 
+  test("a run that breaks off in the newest minute returns to the rows that can still change", async () => {
+    const { sim, feed, run } = saved({ tieOrder: "oldest_first" });
+    for (let i = 0; i < 300; i++) sim.createRow();
+    for await (const { id } of feed) if (id === "row-250") break;
+    sim.editRow("row-1", { title: "Edited" });
+    expect(titles(await run())).toContain("Edited");
+  });
+
   test("with no Date header the position follows the newest row", async () => {
     const { sim, run } = saved({ dateHeader: false });
     sim.seedRows(300);
