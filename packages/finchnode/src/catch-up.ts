@@ -10,7 +10,7 @@ import {
   type Step,
 } from "@hooks/core/provider";
 import { readRound } from "./catch-up/round";
-import { feedKey, savedFeeds } from "./catch-up/run";
+import { feedKey, savedFeeds, saveInSteps } from "./catch-up/run";
 import { type FeedOptions, Selection } from "./catch-up/selection";
 import type { FinchnodeChange } from "./changes";
 import { identityOf } from "./identity";
@@ -52,7 +52,7 @@ export function catchUp(api: Api, options: FinchnodeCatchUpOptions): FinchnodeCa
     const meter = { rows: 0, requests: 0, rateLimitWaitMs: 0 };
     try {
       for await (const step of readRound(
-        { api, signal, meter, state, selection, mirrored: false },
+        { api, signal, meter, state, selection, now: Date.now, mirrored: false },
         { kind: "catch_up" },
       )) {
         // Only a mirror's wake-ups give `deletion_requested`.
@@ -71,9 +71,8 @@ export function catchUp(api: Api, options: FinchnodeCatchUpOptions): FinchnodeCa
       demand(only === undefined || isObject(only), "`forget` takes `{ subject }`, or nothing.");
       const subject = only && nonBlank("subject", only.subject).trim();
       const erasing = over(async function* (state) {
-        for (const feed of await savedFeeds(state, subject)) {
-          if (selection.has(feed)) yield { changes: [], save: [[feedKey(feed), null]] };
-        }
+        const feeds = await savedFeeds(state, subject ? [subject] : selection.subjects);
+        yield* saveInSteps(feeds.filter((feed) => selection.has(feed)).map((feed) => [feedKey(feed), null]));
       });
       for await (const _ of erasing);
     },

@@ -4,8 +4,8 @@ import type { Category, OtherRecord, RecordsByCategory } from "./records";
 export interface FeedId {
   /** The patient's pseudonymous id. */
   subject: string;
-  /** The category of records. */
-  category: Category;
+  /** The category of records: see {@link RecordsByCategory}. FinchNode may add more. */
+  category: string;
 }
 
 /** A record was added or changed. */
@@ -53,7 +53,8 @@ export type RecordChange =
   | {
       [Name in keyof RecordsByCategory]: RecordUpsert<Name, RecordsByCategory[Name]>;
     }[keyof RecordsByCategory]
-  | RecordUpsert<string & {}, OtherRecord>
+  // Plain `string`: with `Category` here, TypeScript would not narrow at all.
+  | RecordUpsert<string, OtherRecord>
   | RecordDelete;
 
 /** What `catchUp` yields. */

@@ -81,7 +81,7 @@ export function source(api: Api, options: FeedOptions, now: () => number): Finch
     wakesFor,
     effectOf,
     read(task, { state, signal }) {
-      const run = { api, state, signal, selection, mirrored: true };
+      const run = { api, state, signal, selection, now, mirrored: true };
       return task.kind === "events" ? readWakes(run, task.wakes) : readRound(run, task);
     },
   };

@@ -1,7 +1,7 @@
 import type { MirrorTask, SavedValue } from "@hooks/core/provider";
 import type { Notice } from "../consent";
 import type { FeedFailure } from "./failures";
-import { type Run, type RunStep, subjectKey } from "./run";
+import { type Run, type RunStep, saveInSteps, subjectKey } from "./run";
 
 /** One feed to read or, with no category, one subject whose feeds must be found first. */
 export interface Job {
@@ -25,8 +25,6 @@ export interface JobStep extends RunStep {
   /** The job ends with this step, and these take its place. */
   next?: Job[];
 }
-
-const WRITES_PER_STEP = 1000;
 
 /** The jobs that a task has left. A mirror saves them, so that a pass goes on where the last one stopped. */
 export class Agenda {
@@ -72,12 +70,9 @@ export class Agenda {
     return this.#unsaved.splice(0);
   }
 
-  /** Saves any number of writes in steps of a bounded size. `last` commits only after all of them. */
-  *flush(last: SavedValue[] = []): Generator<RunStep> {
-    const writes = this.#run.mirrored ? [...this.takeWrites(), ...last] : [];
-    for (let at = 0; at < writes.length; at += WRITES_PER_STEP) {
-      yield { changes: [], save: writes.slice(at, at + WRITES_PER_STEP) };
-    }
+  /** Saves the agenda. `last` commits only after all of it. */
+  flush(last: SavedValue[] = []): Iterable<RunStep> {
+    return this.#run.mirrored ? saveInSteps([...this.takeWrites(), ...last]) : [];
   }
 
   #hold(job: Job): void {

@@ -9,7 +9,11 @@ import { work } from "./work";
 /** How far the planning of a round has got. */
 interface Plan {
   /** A plan for another comparison or selection is not resumed. */
-  purpose: string;
+  purpose?: string;
+  /** Every feed is to be listed in full. */
+  relist?: boolean;
+  /** When a comparison first had only failing feeds left. */
+  failingSinceMs?: number;
   /** Where the user list goes on. */
   cursor?: string;
   /** The user list has been read to its end. */
@@ -17,6 +21,8 @@ interface Plan {
   /** The user list had an entry with no id. */
   unreadableUser?: boolean;
 }
+
+const RELIST_ALL_AFTER_MS = 86_400_000;
 
 interface Round {
   run: Run;
@@ -38,7 +44,7 @@ function consentOf({ consentedAt, categories, sources }: Record<string, unknown>
 /** A subject can be missing from the user list by accident, so what was read before is always asked at its feed. */
 async function planKnown({ run, agenda, relist }: Round): Promise<void> {
   agenda.clear();
-  for (const feed of await savedFeeds(run.state)) {
+  for (const feed of await savedFeeds(run.state, run.selection.subjects)) {
     if (!run.selection.has(feed)) continue;
     agenda.put((await blockOf(run, feed.subject)) ? { subject: feed.subject, relist } : { ...feed, relist });
   }
@@ -56,7 +62,7 @@ async function planUser(
   const { categories } = user;
   const block = await blockOf(run, subject);
   agenda.remove({ subject });
-  if (block && !relist && block.refusedFor === consent && !(await savedFeeds(run.state, subject)).length)
+  if (block && !relist && block.refusedFor === consent && !(await savedFeeds(run.state, [subject])).length)
     return;
   if (block || !Array.isArray(categories) || !categories.every(isId)) {
     agenda.clear(subject);
@@ -83,6 +89,14 @@ async function* planListed(round: Round, plan: Plan): AsyncGenerator<RunStep> {
   }
 }
 
+/** What is saved of a plan whose jobs have all been tried. */
+function afterWork(run: Run, plan: Plan, staysOpen: boolean): Plan | null {
+  if (!staysOpen) return null;
+  const failingSinceMs = plan.failingSinceMs ?? run.now();
+  // No later comparison starts while this one is open, so a feed that stays broken must not end all relisting.
+  return run.now() - failingSinceMs < RELIST_ALL_AFTER_MS ? { ...plan, failingSinceMs } : { relist: true };
+}
+
 /** Reads every selected feed once: plans from the saved feeds and the user list, then works the plan off. */
 export async function* readRound(
   run: Run,
@@ -91,18 +105,20 @@ export async function* readRound(
   const { subjects, categories } = run.selection;
   if (subjects?.size === 0 || categories?.size === 0) return;
   const comparison = task.kind === "compare" ? task.comparison : 0;
-  const agenda = new Agenda(run, task.kind);
-  // Whatever was listed before the first comparison was listed for that same first load.
-  const round: Round = { run, agenda, key: ["round", task.kind], relist: comparison > 1 || undefined };
   const purpose = JSON.stringify([comparison, subjects && [...subjects], categories && [...categories]]);
-
+  const key = ["round", task.kind];
+  const agenda = new Agenda(run, task.kind);
   await agenda.load();
-  let plan = run.mirrored ? await run.state.get<Plan>(round.key) : undefined;
+  let plan = run.mirrored ? await run.state.get<Plan>(key) : undefined;
+  // Whatever was listed before the first comparison was listed for that same first load.
+  const relist = comparison > 1 || plan?.relist;
+  const round: Round = { run, agenda, key, relist };
+
   if (plan?.purpose !== purpose) {
     await run.selection.refuseUnknownCategories(run);
     await planKnown(round);
-    plan = { purpose };
-    yield* agenda.flush([[round.key, plan]]);
+    plan = { purpose, relist };
+    yield* agenda.flush([[key, plan]]);
   }
   const resumedAt = plan.cursor;
   try {
@@ -115,8 +131,7 @@ export async function* readRound(
 
   const failures = yield* work(run, agenda);
   // A comparison stays open, to try only its failed feeds again. A catch-up must come back to all of them.
-  const staysOpen = task.kind === "compare" && failures.length > 0;
-  yield* agenda.flush(staysOpen ? [] : [[round.key, null]]);
+  yield* agenda.flush([[key, afterWork(run, plan, task.kind === "compare" && failures.length > 0)]]);
   if (plan.unreadableUser && task.kind === "catch_up")
     failures.push(failureOf({}, unreadable("a user with no `id`")));
   throwIfAny(failures);

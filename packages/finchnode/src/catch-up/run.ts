@@ -1,4 +1,4 @@
-import type { FeedState, MirrorStep } from "@hooks/core/provider";
+import type { FeedState, MirrorStep, SavedValue } from "@hooks/core/provider";
 import type { FeedId, FinchnodeMirrorChange } from "../changes";
 import type { Call } from "../endpoints";
 import type { Selection } from "./selection";
@@ -7,11 +7,12 @@ import type { Selection } from "./selection";
 export interface Run extends Call {
   state: FeedState;
   selection: Selection;
+  now(): number;
   /** A mirror commits a step's changes and position together, saves its agenda, and knows of deletions. */
   mirrored: boolean;
 }
 
-export type RunStep = MirrorStep<FinchnodeMirrorChange>;
+export type RunStep = MirrorStep<FinchnodeMirrorChange> & { bookkeeping?: boolean };
 
 /** All that is saved about a subject, deletion requests aside, is below this key. */
 export function subjectKey(subject?: string): string[] {
@@ -22,11 +23,25 @@ export function feedKey({ subject, category }: FeedId): string[] {
   return [...subjectKey(subject), "feed", category];
 }
 
-/** The feeds whose records the caller may hold, of one subject or of all. */
-export async function savedFeeds(state: FeedState, only?: string): Promise<FeedId[]> {
+/** The feeds whose records the caller may hold, of some subjects or of all. */
+export async function savedFeeds(
+  state: FeedState,
+  only?: readonly string[] | ReadonlySet<string>,
+): Promise<FeedId[]> {
   const feeds: FeedId[] = [];
-  for await (const [[, subject = "", kind, category = ""]] of state.list(subjectKey(only))) {
-    if (kind === "feed") feeds.push({ subject, category });
+  for (const each of only ?? [undefined]) {
+    for await (const [[, subject = "", kind, category = ""]] of state.list(subjectKey(each))) {
+      if (kind === "feed") feeds.push({ subject, category });
+    }
   }
   return feeds;
+}
+
+const WRITES_PER_STEP = 1000;
+
+/** Saves any number of writes, in order, in steps of a bounded size. */
+export function* saveInSteps(writes: SavedValue[]): Generator<{ changes: []; save: SavedValue[] }> {
+  for (let at = 0; at < writes.length; at += WRITES_PER_STEP) {
+    yield { changes: [], save: writes.slice(at, at + WRITES_PER_STEP) };
+  }
 }

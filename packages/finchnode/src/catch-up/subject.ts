@@ -28,7 +28,7 @@ async function checkNotices(
 /** Turns a subject's job into one job per feed, without the user list. */
 export async function* findFeeds(run: Run, job: Job): AsyncGenerator<JobStep> {
   const { subject, consent } = job;
-  const held = (await savedFeeds(run.state, subject)).map((feed) => feed.category);
+  const held = (await savedFeeds(run.state, [subject])).map((feed) => feed.category);
   const block = await blockOf(run, subject);
   const { relist, discover, granted } = await checkNotices(run, job);
   const save: SavedValue[] = [];
@@ -45,7 +45,8 @@ export async function* findFeeds(run: Run, job: Job): AsyncGenerator<JobStep> {
     if (block) {
       const reviewed = await reviewBlock(run, block, access.receiptIds);
       if (reviewed) shared = reviewed.permits.map(([category]) => category);
-      if (reviewed && shared.length === 0) reviewed.refusedFor = consent;
+      // Remembered only if there were receipts to judge: a snapshot with none contradicts the user list.
+      if (reviewed && shared.length === 0 && access.receiptIds.length > 0) reviewed.refusedFor = consent;
       save.push([blockKey(subject), reviewed]);
     }
   }

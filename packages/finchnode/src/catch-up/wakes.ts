@@ -21,7 +21,7 @@ function plannedKey(subject: string): string[] {
 }
 
 async function forget(run: Run, subject: string, wakes: OurWake[]): Promise<RunStep> {
-  const feeds = await savedFeeds(run.state, subject);
+  const feeds = await savedFeeds(run.state, [subject]);
   return {
     changes: feeds.map((feed) => ({ type: "access_ended", ...feed })),
     save: await erasure(run, subject),

@@ -46,7 +46,7 @@ export async function* work(
   onSubjectDone?: (subject: string) => Pick<RunStep, "save" | "done">,
 ): AsyncGenerator<RunStep, FeedFailure[]> {
   const { queue, concurrency } = schedule(run, agenda);
-  yield* agenda.flush();
+  for (const step of agenda.flush()) yield { ...step, bookkeeping: true };
 
   const start = (job: Job, signal: AbortSignal): AsyncIterator<JobStep> =>
     job.category === undefined
