@@ -1,16 +1,10 @@
 import { deleteState, statePages } from "../catch-up/state";
 import type { Store } from "../stores/contract";
 import { guarded } from "../stores/guard";
-import { encodeKey } from "../stores/keys";
 import type { Layout } from "./layout";
 
-/** Each order is chosen so that an interrupted call leaves a mirror that repeats changes and skips none. */
-export async function forgetState(
-  store: Store,
-  layout: Layout,
-  { below, everything }: { below?: readonly string[]; everything?: boolean },
-): Promise<void> {
-  if (below) return deleteState(store, layout.source + encodeKey(below));
+/** The order is chosen so that an interrupted call leaves a mirror that repeats changes and skips none. */
+export async function forgetState(store: Store, layout: Layout, everything: boolean): Promise<void> {
   await deleteState(store, layout.rows);
   for await (const page of statePages(store, layout.source)) {
     const forgotten = page.filter(({ key }) => !key.startsWith(`${layout.source}kept/`));

@@ -197,8 +197,8 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
       };
     },
 
-    async forget(what = {}) {
-      if (await asWriter((layout) => forgetState(store, layout, what).then(() => true))) return;
+    async forget({ everything = false } = {}) {
+      if (await asWriter((layout) => forgetState(store, layout, everything).then(() => true))) return;
       throw new HooksError(
         "in_progress",
         "The mirror is in the middle of a pass. Stop it, or try again shortly.",

@@ -189,7 +189,7 @@ export class Pass<Change, Tx> {
         await this.#commit(changes, writes.concat(positions));
       this.#state.remember(positions);
       for (const key of step.done ?? []) openWakes?.delete(this.#wakes.keyOf(key));
-      if (positions.length > 0 || step.done?.length) this.#progressed = true;
+      if (!step.bookkeeping && (positions.length > 0 || step.done?.length)) this.#progressed = true;
       this.#signal.throwIfAborted();
     }
   }

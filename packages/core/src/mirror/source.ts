@@ -19,6 +19,8 @@ export interface MirrorStep<Change> extends Step<Change> {
   present?: readonly (readonly string[])[];
   /** The keys of the wake-ups that this step finishes. */
   done?: readonly (readonly string[])[];
+  /** The step saves only a note of what is about to be tried, which is no progress. */
+  bookkeeping?: boolean;
 }
 
 /**

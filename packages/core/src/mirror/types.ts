@@ -75,8 +75,6 @@ export interface Mirror<Event> {
    * requests are remembered. Rejects with `in_progress` during a pass.
    */
   forget(options?: {
-    /** Forgets only what the source saved below this key. Its provider's page names the keys. */
-    below?: readonly string[];
     /** Leaves nothing in the store, deletion requests included, to offboard a tenant. */
     everything?: boolean;
   }): Promise<void>;

@@ -1,0 +1,217 @@
+import { toBytes } from "../../json";
+import type { EventQuery, TakenEvent, TransactionalStore } from "../../stores/contract";
+import { type Checks, type Fixture, HOUR_MS, lapse, range, same } from "./check";
+import { claim, settle } from "./claims";
+
+type Inbox = TransactionalStore<unknown>;
+
+/** The fixture's queue, with events known by short names. */
+function queueOf({ store, key }: Fixture<Inbox>) {
+  const queue = key("queue");
+  const nameOf = (event: { key: string }): string => event.key.slice(key("").length);
+  const take = (token: string, leaseMs = HOUR_MS, limit = 100, from = store): Promise<TakenEvent[]> =>
+    from.take({ queue, token, leaseMs, limit });
+  return {
+    queue,
+    take,
+    put: (name: string, orderKey?: string, body = toBytes(`body of ${name}`)) =>
+      store.enqueue([{ key: key(name), queue, body, orderKey: orderKey ? key(orderKey) : null }]),
+    names: async (events: Promise<{ key: string }[]>) => (await events).map(nameOf).sort(),
+    find: (query: Partial<EventQuery> = {}) => store.findEvents({ queue, after: "", limit: 100, ...query }),
+    async counts() {
+      const { pending, due, running, dead } = await store.countEvents(queue);
+      return { pending, due, running, dead };
+    },
+  };
+}
+
+export const inboxChecks: Checks<Inbox> = {
+  async "an event is stored once, byte for byte, in its own queue"(fixture) {
+    const { store, key } = fixture;
+    const { put, take, find } = queueOf(fixture);
+    await put("a", undefined, Uint8Array.from(range(256)));
+    await put("a");
+    same(
+      await store.take({ queue: key("elsewhere"), token: "t", leaseMs: HOUR_MS, limit: 9 }),
+      [],
+      "another queue",
+    );
+    const taken = (await take("t")).map(({ body, attempts, lapses }) => [[...body], attempts, lapses]);
+    same(taken, [[range(256), 1, 0]], "the event");
+    await put("a");
+    same(await take("u"), [], "a running event");
+    await settle(store, key("a"), "t", "done");
+    await put("a");
+    same(await find(), [], "bodies held after completion");
+  },
+
+  async "racing writers and takers hand each event out once"(fixture) {
+    const { store, other, key } = fixture;
+    const { queue, take, names } = queueOf(fixture);
+    const events = range(60).map((n) => ({ key: key(`${n}`), queue, body: toBytes("{}"), orderKey: null }));
+    await Promise.all(
+      range(6).map((n) => (n % 2 ? store.enqueue(events) : other.enqueue(events.toReversed()))),
+    );
+    const batches = await Promise.all(range(6).map((n) => take(`t${n}`, HOUR_MS, 7, n % 2 ? store : other)));
+    same(
+      batches.filter((batch) => batch.length > 7),
+      [],
+      "batches over their limit",
+    );
+    same(
+      await names(take("rest").then((rest) => rest.concat(...batches))),
+      range(60).map(String).sort(),
+      "events taken",
+    );
+  },
+
+  async "a lapsed lease is due at once, and is counted"(fixture) {
+    const { store, key } = fixture;
+    const { put, take, counts } = queueOf(fixture);
+    await put("a", "line");
+    await take("first", 1);
+    await lapse();
+    same(await counts(), { pending: 0, due: 1, running: 1, dead: 0 }, "counts");
+    same(
+      (await take("second")).map(({ attempts, lapses }) => [attempts, lapses]),
+      [[2, 1]],
+      "attempts and lapses",
+    );
+    same(await settle(store, key("a"), "first", "done"), false, "the old holder's completion");
+  },
+
+  async "a retry waits, and a refund restores the attempt and the place in line"(fixture) {
+    const { store, key } = fixture;
+    const { put, take, find, names } = queueOf(fixture);
+    for (const name of ["c", "b", "a"]) await put(name).then(lapse);
+    same(await names(take("t", HOUR_MS, 2)), ["b", "c"], "the two oldest");
+    await settle(store, key("c"), "t", "pending", { afterMs: HOUR_MS, error: '"boom"' });
+    await settle(store, key("b"), "t", "pending", { refund: true });
+    same(
+      (await take("u", HOUR_MS, 1)).map((event) => [event.key, event.attempts]),
+      [[key("b"), 1]],
+      "the refunded one",
+    );
+    same(await names(take("u")), ["a"], "what else is due");
+    same(
+      (await find({ key: key("c") })).map(({ status, error }) => [status, error]),
+      [["pending", '"boom"']],
+      "the retry",
+    );
+    same(
+      ((await store.countEvents(key("queue"))).oldestPendingMs ?? 0) >= 50,
+      true,
+      "the oldest pending age",
+    );
+  },
+
+  async "events with one order key run one at a time, and hold up no others"(fixture) {
+    const { store, other, key } = fixture;
+    const { put, take, names, counts } = queueOf(fixture);
+    for (const name of ["a1", "a2", "a3", "a4", "a5"]) await put(name, "a").then(lapse);
+    await put("b1", "b");
+    same(await names(take("t", HOUR_MS, 2)), ["a1", "b1"], "one of each key");
+    same(await take("u", HOUR_MS, 9, other), [], "events behind a running one");
+    same(await counts(), { pending: 4, due: 0, running: 2, dead: 0 }, "counts");
+    await settle(store, key("a1"), "t", "done");
+    same(await names(take("u")), ["a2"], "after a completion");
+    await settle(store, key("a2"), "u", "dead");
+    same(await names(take("v")), ["a3"], "after a dead letter");
+    await settle(store, key("a3"), "v", "pending", { afterMs: HOUR_MS });
+    await store.editEvents([key("a4")], { action: "purge", retentionMs: HOUR_MS });
+    same(await names(take("w")), ["a5"], "after a retry and a purge");
+  },
+
+  async "racing workers never run one order key twice at once, and finish every event"(fixture) {
+    const { store, other, key } = fixture;
+    const { queue, take, counts } = queueOf(fixture);
+    const lineOf = new Map(range(90).map((n) => [key(`${n}`), key(`line${n % 3}`)]));
+    await store.enqueue(
+      [...lineOf].map(([each, orderKey]) => ({ key: each, queue, body: toBytes("{}"), orderKey })),
+    );
+    const running = new Set<unknown>();
+    await Promise.all(
+      range(4).map(async (worker) => {
+        const from = worker % 2 ? store : other;
+        for (let round = 0, idle = 0; idle < 20; round++) {
+          const token = `${worker}.${round}`;
+          const taken = await take(token, HOUR_MS, 2, from);
+          idle = taken.length > 0 ? 0 : idle + 1;
+          for (const event of taken) {
+            same(running.has(lineOf.get(event.key)), false, "a second event of one key running");
+            running.add(lineOf.get(event.key));
+          }
+          for (const event of taken) {
+            await from.readState([event.key]);
+            running.delete(lineOf.get(event.key));
+            await settle(from, event.key, token, "done");
+          }
+        }
+      }),
+    );
+    same(await counts(), { pending: 0, due: 0, running: 0, dead: 0 }, "counts at the end");
+  },
+
+  async "dead letters and kept events can be found, replayed and discarded"(fixture) {
+    const { store, key } = fixture;
+    const { put, take, find, names, counts } = queueOf(fixture);
+    for (const name of ["dead1", "dead2", "kept", "running"]) await put(name);
+    await take("t");
+    await settle(store, key("dead1"), "t", "dead", { afterMs: 0, error: '"100% wrong"' });
+    await settle(store, key("dead2"), "t", "dead", { afterMs: 0 });
+    await settle(store, key("kept"), "t", "done", { keepBody: true });
+    await put("dead1").then(lapse);
+    await store.prune(1000);
+    same(await counts(), { pending: 0, due: 0, running: 1, dead: 2 }, "counts");
+    same(await names(find({ status: "dead", limit: 1 })), ["dead1"], "the first dead letter");
+    same(await names(find({ status: "dead", after: key("dead1") })), ["dead2"], "the next");
+    same(await names(find({ status: "done" })), ["kept"], "kept events");
+    same(await names(find({ containing: "of run" })), ["running"], "a search of bodies");
+    same(await names(find({ containing: "%" })), ["dead1"], "a search of errors");
+    same(await store.editEvents([key("dead1")], { action: "erase_error" }), 1, "errors erased");
+    same(await find({ containing: "%" }), [], "a search after that");
+    const discard = { action: "discard", retentionMs: HOUR_MS } as const;
+    same(await store.editEvents(["dead2", "running", "none"].map(key), discard), 1, "events discarded");
+    same(
+      await store.editEvents(["dead1", "dead2", "kept", "running"].map(key), { action: "replay" }),
+      2,
+      "events replayed",
+    );
+    await put("dead2");
+    same(
+      (await take("u")).map(({ attempts }) => attempts),
+      [1, 1],
+      "attempts after a replay",
+    );
+    same(
+      await store.editEvents([key("running")], { action: "purge", retentionMs: HOUR_MS }),
+      1,
+      "events purged",
+    );
+    same(await settle(store, key("running"), "t", "pending"), false, "a purged event's release");
+    same(await names(find()), ["dead1", "kept"], "bodies held at the end");
+  },
+
+  async "pruning takes a kept body with its id, and no pending event"(fixture) {
+    const { store, key } = fixture;
+    const { put, take, find, names } = queueOf(fixture);
+    await put("kept");
+    await take("t");
+    await settle(store, key("kept"), "t", "done", { afterMs: 1, keepBody: true });
+    await put("pending").then(lapse);
+    while ((await store.prune(1000)) > 0);
+    same(await names(find()), ["pending"], "bodies held");
+  },
+
+  async "a receiver and an inbox that share a key lose nothing"(fixture) {
+    const { store, key } = fixture;
+    const { put, take, names } = queueOf(fixture);
+    await put("stored");
+    same(await claim(store, key("stored"), "receiver"), "busy", "claiming an inbox event");
+    for (const name of ["fails", "succeeds"]) await claim(store, key(name), "receiver").then(() => put(name));
+    same(await names(take("t")), ["stored"], "events while the receiver runs");
+    await settle(store, key("fails"), "receiver", "pending");
+    await settle(store, key("succeeds"), "receiver", "done");
+    same(await names(take("t")), ["fails"], "events afterwards");
+  },
+};
