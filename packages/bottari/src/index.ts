@@ -15,7 +15,7 @@
  *
  * @module
  */
-export { HooksError } from "@hooks/core";
+export { HooksError } from "@hooks/core/provider";
 export type {
   BottariCatchUpOptions,
   BottariChange,

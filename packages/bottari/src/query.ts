@@ -1,5 +1,4 @@
-import { HooksError } from "@hooks/core";
-import { type Api, isObject, type Meter } from "@hooks/core/provider";
+import { type Api, HooksError, isObject, type Meter } from "@hooks/core/provider";
 import { compile, validate } from "zod";
 import { bottariRetryPolicy } from "./retry-policy";
 import { type BottariRow, bottariRowSchema } from "./rows";

@@ -1,5 +1,5 @@
-import { HooksError } from "@hooks/core";
 import type { Api, FeedState, Meter, MirrorStep, SavedValue } from "@hooks/core/provider";
+import { HooksError } from "@hooks/core/provider";
 import type { BottariChange, BottariProgress, BottariReadOptions } from "./catch-up";
 import type { Gap } from "./paging";
 import { MINUTE_MS } from "./query";

@@ -20,6 +20,7 @@
  */
 export { createCatchUp, type Feed, type Step } from "./catch-up/catch-up";
 export type { FeedState, SavedValue } from "./catch-up/state";
+export { HooksError } from "./errors";
 export {
   type Api,
   type ApiAnswer,

@@ -1,0 +1,169 @@
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { serveOnLoopback, virtualClock } from "../testing";
+import { createApi } from "./api";
+
+const START = new Date("2027-01-01T00:00:00Z");
+const ok = (headers = {}) => Response.json({ ok: true }, { headers });
+const status = (code, headers = {}) => new Response("<html>", { status: code, headers });
+
+async function serve(handler) {
+  const server = await serveOnLoopback(handler);
+  onTestFinished(server.close);
+  return server.url;
+}
+
+describe.each([
+  ["undici", undefined],
+  ["fetch", fetch],
+])("over %s", (_name, fetch) => {
+  async function setUp(answer, options = {}) {
+    const clock = virtualClock(START);
+    const handler = vi.fn(answer);
+    const baseUrl = `${await serve(handler)}/v1/`;
+    const api = createApi({
+      provider: "Acme",
+      baseUrl,
+      token: "tok\n",
+      errorCode: (body) => body?.code,
+      clock,
+      fetch,
+      ...options,
+    });
+    const meter = { requests: 0, rateLimitWaitMs: 0 };
+    const get = (request = {}) => api.request({ path: ["things"], meter, ...request });
+    return { get, handler, clock, meter, elapsed: () => clock.now() - START };
+  }
+
+  test("ids and cursors stay text in the URL", async () => {
+    const { get, handler } = await setUp(() => ok());
+    await get({ path: ["users", "../a b?#%é"], query: { cursor: "a&b=+", absent: undefined } });
+    const [{ url, headers }] = handler.mock.calls[0];
+    expect(url).toMatch(/\/v1\/users\/\.\.%2Fa%20b%3F%23%25%C3%A9\?cursor=a%26b%3D%2B$/);
+    expect(headers.get("authorization")).toBe("Bearer tok");
+    for (const id of ["..", ".", "", "\ud800"])
+      await expect(get({ path: [id] })).rejects.toMatchObject({ code: "invalid_option" });
+  });
+
+  test("a redirect is not followed, so the token reaches no other origin", async () => {
+    const elsewhere = vi.fn(() => ok());
+    const location = await serve(elsewhere);
+    const { get } = await setUp(() => status(307, { location }));
+    await expect(get()).rejects.toMatchObject({ code: "api_error", status: 307 });
+    expect(elsewhere).not.toHaveBeenCalled();
+  });
+
+  test("5xx, a cut connection and a proxy's page are retried with growing waits, and a 4xx is not", async () => {
+    const { get, handler, elapsed } = await setUp(() =>
+      Response.json({ code: "no_access" }, { status: 403 }),
+    );
+    for (const answer of [
+      () => status(502),
+      () => Promise.reject(new Error()),
+      () => status(200),
+      () => ok(),
+    ])
+      handler.mockImplementationOnce(answer);
+    expect(await get()).toMatchObject({ body: { ok: true } });
+    expect(elapsed()).toBeGreaterThanOrEqual(250 + 500 + 1000);
+    await expect(get()).rejects.toMatchObject({
+      code: "api_error",
+      status: 403,
+      details: { providerCode: "no_access" },
+    });
+    expect(handler).toHaveBeenCalledTimes(5);
+  });
+
+  test("retries end with an error", async () => {
+    const { get, meter } = await setUp(() => status(500), { maxRetries: 2 });
+    await expect(get()).rejects.toMatchObject({ code: "api_error", status: 500 });
+    expect(meter.requests).toBe(3);
+  });
+
+  test.each([
+    ["0", { "retry-after": "0" }, 0, 0],
+    ["seconds", { "retry-after": "7" }, 7000, 7000],
+    [
+      "a date on a clock that differs from ours",
+      { "retry-after": "Fri, 01 Jan 2027 09:00:30 GMT", date: "Fri, 01 Jan 2027 09:00:00 GMT" },
+      30_000,
+      30_000,
+    ],
+    ["absent", {}, 250, 313],
+    ["nonsense", { "retry-after": "-1" }, 250, 313],
+  ])("Retry-After is honoured when it is %s", async (_form, headers, least, most) => {
+    const { get, handler, meter, elapsed } = await setUp(() => ok());
+    handler.mockImplementationOnce(() => status(429, headers));
+    await get();
+    expect(elapsed()).toBeGreaterThanOrEqual(least);
+    expect(elapsed()).toBeLessThanOrEqual(most);
+    expect(meter).toEqual({ requests: 2, rateLimitWaitMs: elapsed() });
+  });
+
+  test("a wait past the budget is an error that carries the time to retry", async () => {
+    const { get, elapsed } = await setUp(() => status(429, { "retry-after": "3000000" }));
+    await expect(get()).rejects.toMatchObject({ code: "rate_limited", retryAt: new Date(+START + 3e9) });
+    expect(elapsed()).toBe(0);
+  });
+
+  test("concurrent requests stay within the provider's budget, and with no headers nothing waits", async () => {
+    const used = new Map();
+    const { get, clock, meter, elapsed } = await setUp(() => {
+      const window = Math.floor(elapsed() / 60_000);
+      used.set(window, (used.get(window) ?? 0) + 1);
+      const left = 10 - used.get(window);
+      const headers = {
+        "ratelimit-limit": "10",
+        "ratelimit-remaining": `${Math.max(left, 0)}`,
+        "ratelimit-reset": `${60 - (elapsed() % 60_000) / 1000}`,
+      };
+      return left < 0 ? status(429, headers) : ok(headers);
+    });
+    for (let round = 0; round < 8; round++) await Promise.all([get(), get(), get(), get()]);
+    expect([meter.requests, clock.now() - START]).toEqual([32, 180_000]);
+    const free = await setUp(() => ok());
+    for (let n = 0; n < 30; n++) await free.get();
+    expect(free.elapsed()).toBe(0);
+  });
+
+  test("a silent server times out, and the caller's signal gives its own reason", async () => {
+    const silent = () => new Promise(() => {});
+    await expect((await setUp(silent, { timeoutMs: 30, maxRetries: 0 })).get()).rejects.toThrow(
+      "no answer in 30 ms",
+    );
+    const controller = new AbortController();
+    const { get } = await setUp(() => silent(controller.abort("stop")));
+    await expect(get({ signal: controller.signal })).rejects.toBe("stop");
+  });
+
+  test("the provider's time is its Date header less the request's duration", async () => {
+    const { get, clock } = await setUp(() => {
+      clock.advance(4000);
+      return ok({ date: "Fri, 01 Jan 2027 09:00:00 GMT" });
+    });
+    expect((await get()).startedAtMs).toBe(Date.parse("2027-01-01T08:59:56Z"));
+  });
+
+  test("a token function is asked before each request", async () => {
+    const tokens = ["one", "two", undefined];
+    const { get, handler } = await setUp(() => ok(), { token: async () => tokens.shift() });
+    await get();
+    await get();
+    await expect(get()).rejects.toMatchObject({ code: "invalid_token" });
+    expect(handler.mock.calls.map(([{ headers }]) => headers.get("authorization"))).toEqual([
+      "Bearer one",
+      "Bearer two",
+    ]);
+  });
+});
+
+test.each([
+  { token: undefined },
+  { token: "Bearer tok" },
+  { token: "'tok'" },
+  { baseUrl: "localhost/v1" },
+  { baseUrl: "http://u:p@localhost" },
+])("%o is refused at construction", (options) => {
+  const make = () =>
+    createApi({ provider: "Acme", baseUrl: "http://localhost", token: "tok", errorCode() {}, ...options });
+  expect(make).toThrow(expect.objectContaining({ name: "HooksError" }));
+});
