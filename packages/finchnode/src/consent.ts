@@ -1,5 +1,4 @@
-import { HooksError } from "@hooks/core";
-import { demand, isObject } from "@hooks/core/provider";
+import { demand, HooksError, isObject } from "@hooks/core/provider";
 import { type Call, getAccess, getReceipt, getSession, isId, undefinedIfNotFound } from "./endpoints";
 import type { ConsentEvent } from "./events";
 import type { ConsentReceipt } from "./resources";

@@ -1,5 +1,4 @@
-import { HooksError } from "@hooks/core";
-import { type Api, type ApiRequest, isObject } from "@hooks/core/provider";
+import { type Api, type ApiRequest, HooksError, isObject } from "@hooks/core/provider";
 import * as z from "zod";
 import type { FeedId, RecordChange } from "./changes";
 import { maybeText, text, textOrNull, texts } from "./fields";

@@ -16,7 +16,7 @@
  *
  * @module
  */
-export { HooksError } from "@hooks/core";
+export { HooksError } from "@hooks/core/provider";
 export type { FinchnodeCatchUp, FinchnodeCatchUpOptions, FinchnodeProgress, RunOptions } from "./catch-up";
 export type { FeedFailure } from "./catch-up/failures";
 export type { FeedOptions } from "./catch-up/selection";

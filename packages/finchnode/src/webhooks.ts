@@ -1,5 +1,12 @@
-import { HooksError, type Webhooks, type WebhooksOptions } from "@hooks/core";
-import { defineWebhooks, demand, eventReader, isObject, type SignatureClaim } from "@hooks/core/provider";
+import type { Webhooks, WebhooksOptions } from "@hooks/core";
+import {
+  defineWebhooks,
+  demand,
+  eventReader,
+  HooksError,
+  isObject,
+  type SignatureClaim,
+} from "@hooks/core/provider";
 import { compile, validate, type ZodType } from "zod";
 import { type FinchnodeEvent, finchnodeEventSchemas, type KnownFinchnodeEvent } from "./events";
 import { finchnodeRetryPolicy } from "./retry-policy";

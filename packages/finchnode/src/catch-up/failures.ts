@@ -1,4 +1,4 @@
-import { HooksError } from "@hooks/core";
+import { HooksError } from "@hooks/core/provider";
 import { refusedWith } from "../endpoints";
 
 /** One entry of `details.failures` on a `feeds_failed` or `subject_not_found` error. */

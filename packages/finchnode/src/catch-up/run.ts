@@ -12,7 +12,7 @@ export interface Run extends Call {
   mirrored: boolean;
 }
 
-export type RunStep = MirrorStep<FinchnodeMirrorChange> & { bookkeeping?: boolean };
+export type RunStep = MirrorStep<FinchnodeMirrorChange>;
 
 /** All that is saved about a subject, deletion requests aside, is below this key. */
 export function subjectKey(subject?: string): string[] {

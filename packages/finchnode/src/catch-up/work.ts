@@ -1,4 +1,4 @@
-import { HooksError } from "@hooks/core";
+import { HooksError } from "@hooks/core/provider";
 import { getAllowedCategories } from "../endpoints";
 import type { Agenda, Job, JobStep } from "./agenda";
 import { type FeedFailure, failureOf, isFeedError } from "./failures";
