@@ -2,7 +2,7 @@
 import { execFileSync } from "node:child_process";
 import { existsSync, globSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { availableParallelism, cpus, tmpdir, totalmem } from "node:os";
-import { basename, dirname, join } from "node:path";
+import { basename, join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { parseArgs } from "node:util";
 import { installed, startPostgres, startRedis } from "../core/test/support/servers.mjs";
@@ -25,8 +25,8 @@ function refuse(message) {
 
 const cases = Object.keys(ROUNDS).flatMap((group) =>
   globSync(`cases/${group}/*.mjs`, { cwd: ROOT })
-    .sort()
-    .map((file) => ({ file, group: basename(dirname(file)), name: basename(file, ".mjs") })),
+    .map((file) => ({ file, group, name: basename(file, ".mjs") }))
+    .sort((a, b) => a.name.localeCompare(b.name)),
 );
 const names = positionals.length > 0 ? positionals : ["peers", "scale", "wide"];
 const known = new Set(cases.flatMap(({ group, name }) => [group, name]));

@@ -1,6 +1,6 @@
 import { number } from "./measure.mjs";
 
-const [WIDTH, LEFT, RIGHT, TOP, ROW] = [900, 380, 810, 84, 40];
+const [WIDTH, LEFT, RIGHT, TOP, ROW] = [940, 420, 850, 84, 40];
 const plain = (text) => text.replaceAll("`", "").replaceAll("&", "&amp;").replaceAll("<", "&lt;");
 const text = (x, y, content, attributes = "") =>
   `<text x="${x}" y="${y}" ${attributes}>${plain(content)}</text>`;
@@ -8,7 +8,7 @@ const line = (x1, y1, x2, y2, colour, width = 1) =>
   `<path d="M${x1} ${y1}L${x2} ${y2}" stroke="${colour}" stroke-width="${width}"/>`;
 const MUTED = 'fill="#59636e" font-size="12"';
 
-/** A bar for each ratio on a scale of doublings, with its range and its target. */
+/** A bar from 1x to each ratio on a scale of doublings, with its range and its target. */
 export function chart(rows) {
   const powers = rows.flatMap(({ ratio, atLeast }) => [ratio.min, ratio.max, atLeast, 1]).map(Math.log2);
   const [low, high] = [Math.floor(Math.min(...powers) - 0.2), Math.ceil(Math.max(...powers))];
@@ -23,7 +23,7 @@ export function chart(rows) {
     return [
       text(20, y - 3, label),
       text(20, y + 12, peer, MUTED),
-      `<rect x="${LEFT}" y="${y - 9}" width="${x(ratio.median) - LEFT}" height="18" fill="${met ? "#6ea8e6" : "#f0a35e"}"/>`,
+      `<rect x="${Math.min(x(1), x(ratio.median))}" y="${y - 9}" width="${Math.abs(x(ratio.median) - x(1))}" height="18" fill="${met ? "#6ea8e6" : "#f0a35e"}"/>`,
       line(x(ratio.min), y, x(ratio.max), y, "#1f2328"),
       line(x(atLeast), y - 14, x(atLeast), y + 14, "#1f2328", 3),
       text(WIDTH - 20, y + 5, `${number(ratio.median)}x`, 'text-anchor="end" font-weight="bold"'),

@@ -14,11 +14,9 @@ export function buildSqlite() {
   console.log(`Compiling better-sqlite3 for Node ${process.versions.node}. This is done once.`);
   const [headers] = globSync("node_modules/node/node_modules/*/include", { cwd: ROOT });
   if (!headers) throw new Error("The `node` package has no headers here. Run this through `npm run bench`.");
-  const env = {
-    ...process.env,
-    npm_config_nodedir: join(ROOT, headers, ".."),
-    npm_config_build_from_source: "true",
-  };
-  execFileSync("npm", ["rebuild", "better-sqlite3", "--ignore-scripts=false"], { cwd: ROOT, env });
-  copyFileSync(join(ROOT, "node_modules/better-sqlite3/build/Release/better_sqlite3.node"), nativeBinding);
+  const cwd = join(ROOT, "node_modules/better-sqlite3");
+  // node-gyp lets this variable overrule its flag, and some machines set it for their own Node.
+  const env = { ...process.env, npm_config_nodedir: join(ROOT, headers, "..") };
+  execFileSync("npm", ["run", "build-release"], { cwd, env, stdio: "pipe" });
+  copyFileSync(join(cwd, "build/Release/better_sqlite3.node"), nativeBinding);
 }

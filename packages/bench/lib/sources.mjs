@@ -17,7 +17,7 @@ export const SOURCES = {
       source: client.source({ dataSourceId }),
       catchUp: (position) => client.catchUp({ dataSourceId, since: new Date(0), ...position }),
       /** Changes one item, and gives the event that announces it. */
-      edit(index, title = "Edited") {
+      edit(index, title = "Rewritten") {
         simulator.editRow(ids[index], { title });
         return bottariEvent("page.properties_updated", { entity: { id: ids[index], type: "page" } });
       },
@@ -43,7 +43,7 @@ export const SOURCES = {
       simulator,
       source: client.source(),
       catchUp: (position) => client.catchUp(position),
-      edit: (index) => finchnodeEvent("records.updated", { data: { subject: put(index, "Edited") } }),
+      edit: (index) => finchnodeEvent("records.updated", { data: { subject: put(index, "Rewritten") } }),
     };
   },
 };

@@ -11,7 +11,7 @@ import { concurrently, inTurn, options, peerRow, sized, timed } from "../../lib/
 const keys = Array.from({ length: sized(40_000) }, (_, index) => `evt_${digestOf(index)}`);
 
 export default async function () {
-  const client = await createClient({ url: options.redis, commandOptions: { timeout: 0 } }).connect();
+  const client = await createClient({ url: options.redis, commandOptions: { timeout: undefined } }).connect();
   const side = (guard) => async () => {
     await client.flushAll();
     let runs = 0;

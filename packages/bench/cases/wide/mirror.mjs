@@ -30,7 +30,7 @@ async function life(db, provider, count) {
     await concurrently(10, events.length, (at) => mirror.notify(events[at]));
     await sync();
   });
-  assert.equal(await db.value("SELECT count(*) FROM copy WHERE body LIKE '%Edited%'"), events.length);
+  assert.equal(await db.value("SELECT count(*) FROM copy WHERE body LIKE '%Rewritten%'"), events.length);
   return costs;
 }
 
