@@ -27,6 +27,7 @@ interface Reply {
 }
 
 interface Instance {
+  addHook(name: "preParsing", hook: (request: { headers: object }) => Promise<void>): void;
   removeAllContentTypeParsers(): void;
   addContentTypeParser(
     type: string,
@@ -49,6 +50,10 @@ export function toFastifyPlugin(endpoint: Endpoint): (fastify: unknown) => Promi
   demandEndpoint(endpoint);
   return async (fastify) => {
     const instance = fastify as Instance;
+    // Fastify refuses a malformed Content-Type before any parser runs. `raw.headers` keeps what was sent.
+    instance.addHook("preParsing", async (request) => {
+      request.headers = { ...request.headers, "content-type": "application/octet-stream" };
+    });
     instance.removeAllContentTypeParsers();
     instance.addContentTypeParser("*", (_request, payload, done) => done(null, payload));
     instance.all("/", async (request, reply) => {

@@ -14,6 +14,7 @@
  */
 import { STATUS_CODES } from "node:http";
 import type { Endpoint } from "../receive/endpoint";
+import { bodyNotRaw } from "../verify/body";
 import { demandEndpoint } from "./demand-endpoint";
 
 /** The fields that the adapter reads from any of Lambda's HTTP events. */
@@ -72,13 +73,17 @@ export function toLambdaHandler(endpoint: Endpoint): (event: LambdaEvent) => Pro
     const { http, elb } = (event.requestContext ?? {}) as { http?: { method: string }; elb?: object };
     // A load balancer passes the query as it came, and API Gateway v1 decodes it.
     const query = event.rawQueryString ?? queryOf(event, elb !== undefined);
-    const sent = event.body ?? "";
+    const method = http?.method ?? event.httpMethod;
     const { status, headers, body } = await endpoint.handle({
-      // An event with no method went through a mapping template, which parses the body: let that be the refusal.
-      method: http?.method ?? event.httpMethod ?? "POST",
+      method: method ?? "POST",
       url: `${event.rawPath ?? event.path ?? "/"}${query && `?${query}`}`,
       headers: { ...event.headers, ...event.multiValueHeaders },
-      readBody: () => (event.isBase64Encoded ? Buffer.from(sent, "base64") : sent),
+      readBody() {
+        // An event with no method came through a non-proxy integration, which parses the body, as middleware may.
+        const sent = method === undefined ? event.body : (event.body ?? "");
+        if (typeof sent !== "string") throw bodyNotRaw();
+        return event.isBase64Encoded ? Buffer.from(sent, "base64") : sent;
+      },
     });
     const asLists = Object.fromEntries(Object.entries(headers).map(([name, value]) => [name, [value]]));
     return {
