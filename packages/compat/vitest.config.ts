@@ -5,6 +5,8 @@ export default defineConfig({
     include: ["src/**/*.test.ts"],
     testTimeout: 120_000,
     hookTimeout: 300_000,
+    // Several files pack the same folders, and one plants a stale chunk there.
+    fileParallelism: false,
     reporters: "dot",
     // Node loads the built packages itself, so their export conditions apply as they do for a user.
     server: { deps: { external: [/\/dist\//] } },

@@ -151,6 +151,13 @@ describe("Fastify", () => {
     expect((await send({ ...signed(Buffer.from('{ "a": 1 }')), path })).body).toBe('{"parsed":{"a":1}}');
   });
 
+  test("works under `inject`, which has no socket", async () => {
+    const app = Fastify();
+    await withInbox((endpoints) => mount(endpoints, app));
+    const { path, headers, body } = signed();
+    expect((await app.inject({ method: "POST", path, headers, body })).statusCode).toBe(200);
+  });
+
   test("the application's own parser and body limit do not apply", async () => {
     const app = Fastify({ bodyLimit: 10 });
     app.addContentTypeParser("application/json", { parseAs: "string" }, async () => ({}));
