@@ -1,0 +1,212 @@
+import { readFileSync } from "node:fs";
+import { bottariClient } from "@hooks/bottari";
+import { bottariSimulator } from "@hooks/bottari/testing";
+import { createInbox, createMirror, memoryStore } from "@hooks/core";
+import { postgresStore } from "@hooks/core/postgres";
+import { finchnodeClient, finchnodeWebhooks } from "@hooks/finchnode";
+import { finchnodeEvent, finchnodeSimulator, signFinchnode } from "@hooks/finchnode/testing";
+import { Queue, Worker } from "bullmq";
+import { expect, inject, onTestFinished, test, vi } from "vitest";
+import { until } from "../../core/test/support/provider";
+import { openIoredis, openPool, openSqlite, uniqueName } from "../../core/test/support/stores";
+import { bullmqReceiver } from "./bullmq";
+import { audit } from "./drizzle";
+import { linkSubjects } from "./link-subjects";
+import { cron } from "./serverless";
+import { serveTenants, tenantInbox } from "./tenants";
+
+const secret = "whsec_recipes";
+const post = async (endpoint, event) =>
+  (
+    await endpoint.fetch(
+      new Request("http://localhost/", { method: "POST", ...(await signFinchnode(event, { secret })) }),
+    )
+  ).status;
+const clientOf = ({ apiKey, fetch }) =>
+  finchnodeClient({ apiKey, fetch, baseUrl: "http://localhost/api/v1" });
+
+async function newDatabase() {
+  const name = uniqueName();
+  await openPool().query(`CREATE DATABASE ${name}`);
+  return inject("postgresUrl").replace(/postgres$/, name);
+}
+
+test.skipIf(!inject("postgresUrl"))("both providers are mirrored into PostgreSQL in 40 lines", async () => {
+  expect(
+    readFileSync(new URL("mirror-postgres.ts", import.meta.url), "utf8")
+      .trimEnd()
+      .split("\n").length,
+  ).toBeLessThanOrEqual(40);
+  const [bottari, finchnode] = [
+    bottariSimulator({ duplicateRate: 0.5 }),
+    finchnodeSimulator({ duplicateRate: 0.5 }),
+  ];
+  const env = {
+    DATABASE_URL: await newDatabase(),
+    BOTTARI_URL: await bottari.listen(),
+    BOTTARI_TOKEN: bottari.token,
+    BOTTARI_WEBHOOK_SECRET: bottari.secret,
+    FINCHNODE_URL: await finchnode.listen(),
+    FINCHNODE_API_KEY: finchnode.apiKey,
+    FINCHNODE_WEBHOOK_SECRET: finchnode.secret,
+  };
+  for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value);
+  const { pool, inboxes, run } = await import("./mirror-postgres");
+  await pool.query(
+    "CREATE TABLE copies (owner text, category text, id text, body json, PRIMARY KEY (owner, category, id))",
+  );
+  const ids = bottari.seedRows(150);
+  const grants = [1, 2, 3].map(() => finchnode.grantConsent({ categories: ["labs", "vitals"] }));
+  const labs = grants.map(({ subject }) =>
+    [1, 2].map(() => finchnode.putRecord({ subject, category: "labs" })),
+  );
+  const stop = new AbortController();
+  const running = run(stop.signal);
+  onTestFinished(async () => {
+    stop.abort();
+    await running;
+    await Promise.all([pool.end(), bottari.close(), finchnode.close()]);
+  });
+  const equalsSource = async () => {
+    const byId = (items) => Object.fromEntries(items.map((item) => [item.id, item]));
+    const copy = (await pool.query("SELECT body FROM copies")).rows.map(({ body }) => body);
+    expect(byId(copy)).toEqual(
+      byId([...bottari.rows(), ...finchnode.sharedRecords().map(({ record }) => record)]),
+    );
+  };
+  await until(equalsSource);
+
+  bottari.deliverTo(inboxes.bottari.fetch);
+  finchnode.deliverTo(inboxes.finchnode.fetch);
+  bottari.editRow(ids[0], { title: "nul \u0000 and '; --" });
+  bottari.trashRow(ids[1]);
+  bottari.purgeRow(ids[2]);
+  finchnode.deleteRecord({ subject: grants[0].subject, category: "labs", id: labs[0][0].id });
+  finchnode.revokeConsent(grants[1]);
+  finchnode.requestDeletion(grants[2]);
+  await Promise.all([bottari.settle(), finchnode.settle()]);
+  await until(equalsSource);
+  expect(finchnode.sharedRecords()).toHaveLength(1);
+});
+
+test.skipIf(!inject("postgresUrl"))(
+  "Drizzle's writes commit with the completion, or not at all",
+  async () => {
+    const pool = openPool(await newDatabase());
+    await pool.query("CREATE TABLE audit_log (event_id text, type text)");
+    const inbox = createInbox({
+      webhooks: finchnodeWebhooks({ secret }),
+      store: postgresStore(pool),
+      backoffMs: () => 0,
+      onError() {},
+    });
+    const event = finchnodeEvent("sync.completed");
+    await post(inbox, event);
+    const result = await inbox.drain((each, { transaction, attempt }) => {
+      const failingLast = (run) => transaction((tx) => run(tx).then(() => tx.query("SELECT 1/0")));
+      return audit(each, { transaction: attempt === 1 ? failingLast : transaction });
+    });
+    expect(result).toMatchObject({ handled: 1, failed: 1 });
+    expect((await pool.query("SELECT * FROM audit_log")).rows).toEqual([
+      { event_id: event.id, type: "sync.completed" },
+    ]);
+  },
+);
+
+test.skipIf(!inject("redisUrl"))(
+  "BullMQ gets one job per event, whatever its id, even if the claim was lost",
+  async () => {
+    const [redis, name] = [openIoredis(inject("redisUrl")), uniqueName()];
+    const connection = { host: "127.0.0.1", port: redis.options.port };
+    const queue = new Queue(name, { connection });
+    const seen = [];
+    const worker = new Worker(name, async ({ data }) => seen.push(data.id), { connection });
+    onTestFinished(() => worker.close().then(() => queue.close()));
+    const receiver = bullmqReceiver(redis, queue, secret);
+    const ids = ["12345", "a:b", "evt_1"];
+    for (const _round of [1, 2]) {
+      for (const id of ids) expect(await post(receiver, finchnodeEvent("sync.failed", { id }))).toBe(200);
+      await until(async () =>
+        expect(await queue.getJobCounts("completed", "waiting", "active")).toMatchObject({
+          completed: 3,
+          waiting: 0,
+          active: 0,
+        }),
+      );
+      expect(await redis.del(await redis.keys("{hooks}:claim:finchnode/*"))).toBe(3);
+    }
+    expect(seen).toEqual(ids);
+  },
+);
+
+test("cron calls on fresh instances keep a copy current, and a call with nothing due makes no request", async () => {
+  const finchnode = finchnodeSimulator();
+  const store = memoryStore();
+  const ids = new Set();
+  const instance = () => [
+    createInbox({ webhooks: finchnodeWebhooks({ secret: finchnode.secret }), store }),
+    createMirror({
+      source: clientOf(finchnode).source(),
+      store,
+      name: "a",
+      apply: (changes) => changes.map(({ id }) => id && ids.add(id)),
+    }),
+  ];
+  const { subject } = finchnode.grantConsent({ categories: ["labs"] });
+  await cron(...instance());
+  finchnode.deliverTo(instance()[0].fetch);
+  const { id } = finchnode.putRecord({ subject, category: "labs" });
+  await finchnode.settle();
+  expect([await cron(...instance()), [...ids]]).toEqual([{ more: false }, [id]]);
+  const requests = finchnode.requestCount();
+  await cron(...instance());
+  expect(finchnode.requestCount()).toBe(requests);
+});
+
+test("tenants are kept apart, and one with a bad token holds up no other", async () => {
+  const store = memoryStore();
+  const tenants = new Map();
+  const inbox = tenantInbox(store, tenants);
+  const [broken, a, b] = ["broken", "a", "b"].map((id) => {
+    const bottari = bottariSimulator({ secret: `secret-${id}` });
+    const client = bottariClient({
+      token: id === "broken" ? "revoked" : bottari.token,
+      fetch: bottari.fetch,
+      baseUrl: "http://localhost/v1",
+    });
+    const applied = [];
+    const source = client.source({ dataSourceId: bottari.dataSourceId });
+    tenants.set(id, {
+      secret: bottari.secret,
+      mirror: createMirror({
+        source,
+        store,
+        name: `rows-${id}`,
+        apply: (changes) => applied.push(...changes),
+      }),
+    });
+    bottari.deliverTo((request) =>
+      inbox.fetch(new Request(`http://localhost/webhooks/bottari/${id}`, request)),
+    );
+    return { bottari, applied };
+  });
+  const [dueAt, onError] = [new Map(), vi.fn()];
+  await serveTenants(inbox, tenants, dueAt, onError);
+  expect(onError).toHaveBeenCalledExactlyOnceWith(expect.objectContaining({ status: 401 }), "broken");
+  const idleRequests = b.bottari.requestCount();
+  a.bottari.createRow();
+  await a.bottari.settle();
+  await serveTenants(inbox, tenants, dueAt, onError);
+  expect([broken, a, b].map(({ applied }) => applied.length)).toEqual([0, 1, 0]);
+  expect(b.bottari.requestCount()).toBe(idleRequests);
+});
+
+test("a subject is linked to its user although the grant never arrived", async () => {
+  const finchnode = finchnodeSimulator();
+  const db = openSqlite();
+  db.exec("CREATE TABLE links (session_id TEXT PRIMARY KEY, user_id TEXT NOT NULL, subject TEXT)");
+  const { sessionId, subject } = finchnode.grantConsent();
+  db.prepare("INSERT INTO links VALUES ('cs_unknown', 'user-0', NULL), (?, 'user-1', NULL)").run(sessionId);
+  await expect(linkSubjects(db, clientOf(finchnode))).rejects.toMatchObject({ errors: [{ status: 404 }] });
+  expect(db.prepare("SELECT subject FROM links WHERE user_id = 'user-1'").pluck().get()).toBe(subject);
+});
