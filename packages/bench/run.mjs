@@ -63,7 +63,10 @@ function save(name, result) {
   const ordered = Object.fromEntries(cases.map((each) => [each.name, results[each.name]]));
   writeFileSync(resultsFile, `${JSON.stringify(ordered, null, 2)}\n`);
   if (!isTrial)
-    execFileSync("npx", ["biome", "format", "--write", resultsFile], { cwd: join(ROOT, "../..") });
+    execFileSync("npx", ["biome", "format", "--write", resultsFile], {
+      cwd: join(ROOT, "../.."),
+      stdio: "ignore",
+    });
 }
 
 async function runCases(chosen) {

@@ -21,9 +21,9 @@ const spreadOver = (keysFor) => async (store, count) => {
   return workOff(inbox, count, { handler });
 };
 
-/** The cost of each of the other events should not depend on the length of the line. */
+/** As many other events as are in the line. Walking the line once is linear; at every take, it is not. */
 async function behindStuckKey(store, line) {
-  const others = 500;
+  const others = line;
   const inbox = await readyInbox(store, { key });
   const all = deliveries(line + others, (index) => ({ subject: index < line ? 0 : index }));
   // A worker that hangs: it takes the key's first event and never settles it.
@@ -41,7 +41,7 @@ export default async function () {
   const shapes = [
     ["Four events to a key", "event", 500, spreadOver((count) => Math.ceil(count / 4))],
     ["One hot key", "event", 100, spreadOver(() => 1)],
-    ["500 events behind a stuck key's line", "event (line length)", 1000, behindStuckKey],
+    ["Other keys behind a stuck key's equally long line", "event", 1000, behindStuckKey],
   ];
   const rows = [];
   for (const [name, per, usual, cost] of shapes) {

@@ -28,8 +28,8 @@ export default async function () {
         const cost = await timed(count, async () => {
           for (let made = 0; made < count; made++) {
             change(simulator);
-            // Each event then falls due at a time of its own.
-            simulator.clock.advance(1);
+            // Each retry then falls due at a time of its own.
+            await simulator.advance(1);
           }
           await simulator.settle();
         });
