@@ -208,15 +208,18 @@ const dataSchemas: { [Type in BottariEventType]: z.ZodType<BottariEventData[Type
   "comment.deleted": commentData,
 };
 
+/** A zod schema for each event type. */
+export type BottariEventSchemas = { readonly [Type in BottariEventType]: z.ZodType<BottariEventOf<Type>> };
+
 /** The zod schema of each event type. They keep unknown fields and transform nothing. */
-export const bottariEventSchemas = Object.freeze(
+export const bottariEventSchemas: BottariEventSchemas = Object.freeze(
   Object.fromEntries(
     Object.entries(dataSchemas).map(([type, data]): [string, z.ZodType] => [
       type,
       z.looseObject({ ...envelope, type: z.literal(type), data }),
     ]),
   ),
-) as { readonly [Type in BottariEventType]: z.ZodType<BottariEventOf<Type>> };
+) as BottariEventSchemas;
 
 /** The zod schema of an event of any known type. */
 export const bottariEventSchema: z.ZodType<BottariKnownEvent> = z.discriminatedUnion(

@@ -107,7 +107,7 @@ export interface SyncFailedEvent extends EventEnvelope {
 export type ConsentEvent = ConsentGrantedEvent | ConsentRevokedEvent | ConsentExpiredEvent;
 
 /** An event of one of the eight documented types. */
-export type KnownFinchnodeEvent =
+export type FinchnodeKnownEvent =
   | ConsentEvent
   | DeletionRequestedEvent
   | RecordsUpdatedEvent
@@ -116,7 +116,7 @@ export type KnownFinchnodeEvent =
   | SyncFailedEvent;
 
 /** Any signed FinchNode event. It narrows on `type`. */
-export type FinchnodeEvent = KnownFinchnodeEvent | UnrecognizedEvent;
+export type FinchnodeEvent = FinchnodeKnownEvent | UnrecognizedEvent;
 
 const subjectData = z.looseObject({ subject: textOrNull });
 const receiptData = z.looseObject({ subject: textOrNull, receiptId: maybeText });
@@ -136,55 +136,25 @@ function eventOf<Type extends string, Data>(
   return z.looseObject({ id: text, object: optionalText, type: z.literal(type), createdAt: text, data });
 }
 
-/** The schema of `consent.granted`. */
-export const consentGrantedEventSchema: z.ZodType<ConsentGrantedEvent> = eventOf(
-  "consent.granted",
-  consentGrantedData,
-);
-
-/** The schema of `consent.revoked`. */
-export const consentRevokedEventSchema: z.ZodType<ConsentRevokedEvent> = eventOf(
-  "consent.revoked",
-  receiptData,
-);
-
-/** The schema of `consent.expired`. */
-export const consentExpiredEventSchema: z.ZodType<ConsentExpiredEvent> = eventOf(
-  "consent.expired",
-  receiptData,
-);
-
-/** The schema of `deletion.requested`. */
-export const deletionRequestedEventSchema: z.ZodType<DeletionRequestedEvent> = eventOf(
-  "deletion.requested",
-  receiptData,
-);
-
-/** The schema of `records.updated`. */
-export const recordsUpdatedEventSchema: z.ZodType<RecordsUpdatedEvent> = eventOf(
-  "records.updated",
-  subjectData,
-);
-
-/** The schema of `sync.completed`. */
-export const syncCompletedEventSchema: z.ZodType<SyncCompletedEvent> = eventOf("sync.completed", subjectData);
-
-/** The schema of `sync.partial`. */
-export const syncPartialEventSchema: z.ZodType<SyncPartialEvent> = eventOf("sync.partial", subjectData);
-
-/** The schema of `sync.failed`. */
-export const syncFailedEventSchema: z.ZodType<SyncFailedEvent> = eventOf("sync.failed", subjectData);
-
-/** The schema of each event type. */
-export const finchnodeEventSchemas: {
-  readonly [Event in KnownFinchnodeEvent as Event["type"]]: z.ZodType<Event>;
-} = {
-  "consent.granted": consentGrantedEventSchema,
-  "consent.revoked": consentRevokedEventSchema,
-  "consent.expired": consentExpiredEventSchema,
-  "deletion.requested": deletionRequestedEventSchema,
-  "records.updated": recordsUpdatedEventSchema,
-  "sync.completed": syncCompletedEventSchema,
-  "sync.partial": syncPartialEventSchema,
-  "sync.failed": syncFailedEventSchema,
+/** A zod schema for each event type. */
+export type FinchnodeEventSchemas = {
+  readonly [Event in FinchnodeKnownEvent as Event["type"]]: z.ZodType<Event>;
 };
+
+/** The zod schema of each event type. They keep unknown fields and transform nothing. */
+export const finchnodeEventSchemas: FinchnodeEventSchemas = Object.freeze({
+  "consent.granted": eventOf("consent.granted", consentGrantedData),
+  "consent.revoked": eventOf("consent.revoked", receiptData),
+  "consent.expired": eventOf("consent.expired", receiptData),
+  "deletion.requested": eventOf("deletion.requested", receiptData),
+  "records.updated": eventOf("records.updated", subjectData),
+  "sync.completed": eventOf("sync.completed", subjectData),
+  "sync.partial": eventOf("sync.partial", subjectData),
+  "sync.failed": eventOf("sync.failed", subjectData),
+});
+
+/** The zod schema of an event of any known type. */
+export const finchnodeEventSchema: z.ZodType<FinchnodeKnownEvent> = z.discriminatedUnion(
+  "type",
+  Object.values(finchnodeEventSchemas) as unknown as [z.ZodObject],
+) as z.ZodType as z.ZodType<FinchnodeKnownEvent>;

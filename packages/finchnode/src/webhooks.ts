@@ -8,7 +8,7 @@ import {
   type SignatureClaim,
 } from "@hooks/core/provider";
 import { compile, validate, type ZodType } from "zod";
-import { type FinchnodeEvent, finchnodeEventSchemas, type KnownFinchnodeEvent } from "./events";
+import { type FinchnodeEvent, type FinchnodeKnownEvent, finchnodeEventSchemas } from "./events";
 import { finchnodeRetryPolicy } from "./retry-policy";
 
 /** The options of {@link finchnodeWebhooks}. */
@@ -17,7 +17,7 @@ export interface FinchnodeWebhooksOptions extends WebhooksOptions {
   toleranceMs?: number;
 }
 
-const recognize = eventReader<KnownFinchnodeEvent, ZodType>(finchnodeEventSchemas, { compile, validate });
+const recognize = eventReader<FinchnodeKnownEvent, ZodType>(finchnodeEventSchemas, { compile, validate });
 const UNIX_SECONDS = /^\d{1,15}$/;
 
 function parseSignature(value: string): SignatureClaim | undefined {
@@ -63,7 +63,7 @@ function eventId({ id }: Record<string, unknown>, header: (name: string) => stri
  */
 export function finchnodeWebhooks(options: FinchnodeWebhooksOptions): Webhooks<FinchnodeEvent> {
   demand(isObject(options), "`finchnodeWebhooks` takes `{ secret }`.");
-  return defineWebhooks<KnownFinchnodeEvent>({
+  return defineWebhooks<FinchnodeKnownEvent>({
     name: "finchnode",
     secret: options.secret,
     now: options.now,

@@ -1,7 +1,7 @@
 import type { WebhookEvent } from "@hooks/core";
 import { demand, isObject, nonBlank } from "@hooks/core/provider";
 import { hmacHex, type SignedDelivery } from "@hooks/core/testing";
-import { finchnodeEventSchemas, type KnownFinchnodeEvent } from "../events";
+import { type FinchnodeKnownEvent, finchnodeEventSchemas } from "../events";
 
 /** The fields of a built event that can be set. */
 export interface EventOverrides<Data> {
@@ -22,10 +22,10 @@ export interface SignOptions {
 }
 
 /** Builds an event of the given type. */
-export function finchnodeEvent<Type extends KnownFinchnodeEvent["type"]>(
+export function finchnodeEvent<Type extends FinchnodeKnownEvent["type"]>(
   type: Type,
-  overrides: EventOverrides<Extract<KnownFinchnodeEvent, { type: Type }>["data"]> = {},
-): Extract<KnownFinchnodeEvent, { type: Type }> {
+  overrides: EventOverrides<Extract<FinchnodeKnownEvent, { type: Type }>["data"]> = {},
+): Extract<FinchnodeKnownEvent, { type: Type }> {
   demand(
     Object.hasOwn(finchnodeEventSchemas, type),
     `\`type\` must be one of ${Object.keys(finchnodeEventSchemas).join(", ")}.`,
@@ -36,7 +36,7 @@ export function finchnodeEvent<Type extends KnownFinchnodeEvent["type"]>(
     type,
     createdAt: overrides.createdAt ?? new Date().toISOString(),
     data: { subject: "u_0000000000000001", ...overrides.data },
-  } as Extract<KnownFinchnodeEvent, { type: Type }>;
+  } as Extract<FinchnodeKnownEvent, { type: Type }>;
 }
 
 function idIn(body: string): unknown {

@@ -8,7 +8,7 @@ import {
   virtualClock,
 } from "@hooks/core/testing";
 import type { FeedId } from "../changes";
-import type { KnownFinchnodeEvent } from "../events";
+import type { FinchnodeKnownEvent } from "../events";
 import type { Category, RecordOf } from "../records";
 import { finchnodeRetryPolicy } from "../retry-policy";
 import { signFinchnode } from "./events";
@@ -26,7 +26,7 @@ import {
 /** A stand-in FinchNode: it holds records, serves the API and delivers events on a virtual clock. */
 export interface FinchnodeSimulator
   extends StandInApi,
-    Pick<Outbox<KnownFinchnodeEvent>, "deliveries" | "deliverTo" | "emit" | "advance" | "settle"> {
+    Pick<Outbox<FinchnodeKnownEvent>, "deliveries" | "deliverTo" | "emit" | "advance" | "settle"> {
   /** Its clock. Give it to the client, and its `now` to the verifier. */
   readonly clock: VirtualClock;
   /** The secret that it signs with. */
@@ -91,7 +91,7 @@ export function finchnodeSimulator(options: FinchnodeSimulatorOptions = {}): Fin
   const environment = apiKey.startsWith("ck_live_") ? "production" : "sandbox";
   let suspended = false;
 
-  const outbox = createOutbox<KnownFinchnodeEvent>({
+  const outbox = createOutbox<FinchnodeKnownEvent>({
     ...options,
     clock,
     retryPolicy: finchnodeRetryPolicy,

@@ -1,7 +1,7 @@
 import { demand } from "@hooks/core/provider";
 import type { VirtualClock } from "@hooks/core/testing";
 import type { FeedId } from "../changes";
-import type { KnownFinchnodeEvent } from "../events";
+import type { FinchnodeKnownEvent } from "../events";
 import type { Category, FinchnodeRecord, RecordOf } from "../records";
 import { finchnodeEvent } from "./events";
 import type { FinchnodeSimulatorOptions } from "./options";
@@ -110,13 +110,13 @@ export class World {
   readonly consents = new Map<string, Consent>();
   readonly #options: FinchnodeSimulatorOptions;
   readonly #clock: VirtualClock;
-  readonly #emit: (event: KnownFinchnodeEvent) => void;
+  readonly #emit: (event: FinchnodeKnownEvent) => void;
   #serial = 0;
 
   constructor(
     options: FinchnodeSimulatorOptions,
     clock: VirtualClock,
-    emit: (event: KnownFinchnodeEvent) => void,
+    emit: (event: FinchnodeKnownEvent) => void,
   ) {
     this.#options = options;
     this.#clock = clock;
@@ -259,11 +259,11 @@ export class World {
     }
   }
 
-  #announceConsent(type: KnownFinchnodeEvent["type"], { subject, receiptId }: Consent, more?: object): void {
+  #announceConsent(type: FinchnodeKnownEvent["type"], { subject, receiptId }: Consent, more?: object): void {
     this.#announce(type, { subject: this.#options.nullSubjects ? null : subject, receiptId, ...more });
   }
 
-  #announce(type: KnownFinchnodeEvent["type"], data: KnownFinchnodeEvent["data"]): void {
+  #announce(type: FinchnodeKnownEvent["type"], data: FinchnodeKnownEvent["data"]): void {
     this.#emit(finchnodeEvent(type, { createdAt: new Date(this.#clock.now()).toISOString(), data }));
   }
 }
