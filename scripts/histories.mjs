@@ -1,0 +1,3 @@
+import { execSync } from "node:child_process";
+
+execSync("vitest run histories", { stdio: "inherit", env: { HISTORIES: "10000", ...process.env } });
