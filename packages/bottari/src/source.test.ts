@@ -195,6 +195,18 @@ describe("nothing is deleted", () => {
     expect(copy).toEqual(liveRows(sim));
   });
 
+  test("for a minute that stays past the cap, while older rows are still compared daily", async () => {
+    const { sim, copy, ids, syncAfter } = await loaded({ resultCap: 250 });
+    sim.trashRow("row-350");
+    await syncAfter(10 * MINUTE);
+    for (const id of ids.slice(0, 300)) sim.editRow(id);
+    await failure(syncAfter(DAY));
+    expect(copy.has("row-350")).toBe(false);
+    sim.restoreRow("row-350");
+    for (const _day of [1, 2]) await failure(syncAfter(DAY));
+    expect(copy.has("row-350")).toBe(true);
+  });
+
   test("for a minute that will not settle", async () => {
     const { sim, copy, ids, syncAfter } = await loaded();
     for (const id of ids) sim.editRow(id);

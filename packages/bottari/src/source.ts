@@ -15,7 +15,11 @@ const COMPARISON_SWEEP_KEY = ["comparison-sweep"];
 interface Progress {
   comparison: number;
   position: Position;
+  startedAt: number;
 }
+
+/** A scan that cannot get past a gap starts over this often, so that the rows before the gap are compared too. */
+const START_OVER_AFTER_MS = 86_400_000;
 
 /** A row without its hosted files' addresses, which differ on every read. */
 function stableContent(row: BottariRow): string {
@@ -32,18 +36,21 @@ function stableContent(row: BottariRow): string {
  * A scan from the very beginning, which resumes if it is cut short. Once complete it has covered
  * everything up to its own start, so it also brings forward the position that reads by time go on from.
  */
-async function wholeLeg(state: FeedState, key: string[], comparison: number): Promise<Leg> {
+async function wholeLeg(state: FeedState, key: string[], comparison: number, now: number): Promise<Leg> {
   const inTrash = key !== COMPARISON_KEY;
   const timedKey = inTrash ? RECENT_TRASH_KEY : LIVE_KEY;
   const saved = await state.get<Progress>(key);
+  const resumed = saved?.comparison === comparison ? saved : undefined;
+  const startedAt = resumed?.startedAt ?? now;
   let timed = await state.get<Position>(timedKey);
   return {
     inTrash,
-    start: saved?.comparison === comparison ? saved.position : positionAt(0),
+    start: resumed?.position ?? positionAt(0),
     save({ position, gaps, horizon }) {
       // A finished sweep starts afresh. A comparison's live scan keeps its end, to go on from there
       // if the sweep after it is cut short.
-      const values: SavedValue[] = [[key, inTrash && gaps ? null : { comparison, position }]];
+      const afresh = gaps && (inTrash || (gaps.length > 0 && now - startedAt >= START_OVER_AFTER_MS));
+      const values: SavedValue[] = [[key, afresh ? null : { comparison, position, startedAt }]];
       if (timed === undefined || (gaps?.length === 0 && horizon > frontier(timed.place))) {
         timed = positionAt(horizon);
         values.push([timedKey, timed]);
@@ -53,17 +60,19 @@ async function wholeLeg(state: FeedState, key: string[], comparison: number): Pr
   };
 }
 
-async function legsFor(task: MirrorTask, state: FeedState, trash: Reader["trash"]): Promise<Leg[]> {
+async function legsFor(task: MirrorTask, state: FeedState, { trash, now }: Reader): Promise<Leg[]> {
   if (task.kind === "compare") {
-    const live = await wholeLeg(state, COMPARISON_KEY, task.comparison);
-    return trash === "none" ? [live] : [live, await wholeLeg(state, COMPARISON_SWEEP_KEY, task.comparison)];
+    const live = await wholeLeg(state, COMPARISON_KEY, task.comparison, now());
+    return trash === "none"
+      ? [live]
+      : [live, await wholeLeg(state, COMPARISON_SWEEP_KEY, task.comparison, now())];
   }
   const position = await state.get<Position>(LIVE_KEY);
   // The first comparison has yet to start, and it will read everything.
   if (position === undefined) return [];
   const live = await savedLeg(state, LIVE_KEY, position);
   if (trash === "none") return [live];
-  if (trash === "all" && task.kind === "catch_up") return [live, await wholeLeg(state, SWEEP_KEY, 0)];
+  if (trash === "all" && task.kind === "catch_up") return [live, await wholeLeg(state, SWEEP_KEY, 0, now())];
   return [live, await savedLeg(state, RECENT_TRASH_KEY, positionAt(frontier(position.place)))];
 }
 
@@ -72,7 +81,7 @@ export function source(reader: Reader): MirrorSource<BottariChange, WebhookEvent
     identity: () => reader.identity,
     wakesFor: (event) => wakesFor(event, reader.dataSourceId, reader.overlapMs),
     async *read(task, { state, signal }) {
-      yield* run(reader, await legsFor(task, state, reader.trash), { signal, mayDefer: false });
+      yield* run(reader, await legsFor(task, state, reader), { signal, mayDefer: false });
     },
     effectOf: (change) =>
       change.type === "upsert"

@@ -27,8 +27,8 @@ export function doubling(failures: number, firstMs: number, maxMs: number): numb
 }
 
 /** Adds up to a quarter, so that callers that failed together do not return together. */
-export function withJitter(ms: number): number {
-  return Math.ceil(ms * (1 + Math.random() / 4));
+export function withJitter(ms: number, random = Math.random()): number {
+  return Math.ceil(ms * (1 + random / 4));
 }
 
 /**
@@ -39,10 +39,11 @@ export async function withTimeLimit<T>(
   ms: number,
   parent: AbortSignal | undefined,
   task: (signal: AbortSignal) => Promise<T>,
+  reason?: () => unknown,
 ): Promise<T> {
   const controller = new AbortController();
   const follow = (): void => controller.abort(parent?.reason);
-  const timer = setTimeout(() => controller.abort(), ms);
+  const timer = setTimeout(() => controller.abort(reason?.()), ms);
   if (parent?.aborted) follow();
   parent?.addEventListener("abort", follow);
   try {
@@ -52,3 +53,17 @@ export async function withTimeLimit<T>(
     parent?.removeEventListener("abort", follow);
   }
 }
+
+/** Waits for something that takes no signal of its own, and rejects if `signal` aborts first. */
+export function unlessAborted<T>(pending: T | Promise<T>, signal: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    if (signal.aborted) reject(signal.reason);
+    signal.addEventListener("abort", () => reject(signal.reason), { once: true });
+    Promise.resolve(pending).then(resolve, reject);
+  });
+}
+
+// Next.js's edge runtime has a `setImmediate` that only throws.
+const immediate = "EdgeRuntime" in globalThis ? undefined : globalThis.setImmediate;
+/** Runs after the I/O that is ready now. It is no timer. */
+export const soon: (task: () => void) => unknown = immediate ?? ((task) => queueMicrotask(task));

@@ -33,10 +33,11 @@ export {
   type WorkOptions,
 } from "./inbox/inbox";
 export type { InboxContext, InboxHandler } from "./inbox/job";
-export { permanent, type RetryOptions } from "./inbox/retries";
+export type { RetryOptions } from "./inbox/retries";
 export { createMirror } from "./mirror/mirror";
 export type { MirrorSource } from "./mirror/source";
 export type { Mirror, MirrorOptions, MirrorStatus, SyncResult } from "./mirror/types";
+export { permanent } from "./permanent";
 export type { Endpoint, EndpointOptions, HandlerContext } from "./receive/endpoint";
 export type { Answer, Incoming } from "./receive/incoming";
 export { createReceiver, type ReceiverOptions } from "./receive/receiver";

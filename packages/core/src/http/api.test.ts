@@ -100,9 +100,15 @@ describe.each([
   });
 
   test("a wait past the budget is an error that carries the time to retry", async () => {
-    const { get, elapsed } = await setUp(() => status(429, { "retry-after": "3000000" }));
+    const { get, elapsed, meter } = await setUp(() => status(429, { "retry-after": "3000000" }));
     await expect(get()).rejects.toMatchObject({ code: "rate_limited", retryAt: new Date(+START + 3e9) });
-    expect(elapsed()).toBe(0);
+    await expect(get()).rejects.toMatchObject({ code: "rate_limited" });
+    expect([elapsed(), meter.requests]).toEqual([0, 1]);
+  });
+
+  test("a token function that hangs times out", async () => {
+    const { get } = await setUp(() => ok(), { token: () => new Promise(() => {}), timeoutMs: 20 });
+    await expect(get()).rejects.toMatchObject({ code: "invalid_token" });
   });
 
   test("concurrent requests stay within the provider's budget, and with no headers nothing waits", async () => {

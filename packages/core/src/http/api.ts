@@ -1,11 +1,11 @@
 import { platform } from "#platform";
-import { type Clock, doubling, systemClock, withJitter, withTimeLimit } from "../clock";
+import { type Clock, doubling, systemClock, unlessAborted, withJitter, withTimeLimit } from "../clock";
 import { errorLabel, HooksError } from "../errors";
 import { parseJson } from "../json";
 import { cleanCredential, demand, wholeNumber } from "../options";
 import type { HttpAnswer } from "../platform";
 import { type Fetch, sendWithFetch } from "./fetch";
-import { Pacer, retryAfterMs } from "./pacer";
+import { LONGEST_HOLD_MS, Pacer, retryAfterMs } from "./pacer";
 
 /** An API token, or a function that gives the current one before each request. An unset one is refused. */
 export type TokenSource = string | undefined | (() => string | undefined | Promise<string | undefined>);
@@ -127,14 +127,15 @@ export function createApi(definition: ApiDefinition): Api {
   }
   if (typeof source !== "function") cleanToken(source);
 
-  async function token(): Promise<string> {
-    let value: unknown;
-    try {
-      value = typeof source === "function" ? await source() : source;
-    } catch (error) {
-      const message = `The ${provider} token function threw (${errorLabel(error)}). Check where it reads from.`;
-      throw new HooksError("invalid_token", message);
-    }
+  async function token(signal?: AbortSignal): Promise<string> {
+    if (typeof source !== "function") return cleanToken(source);
+    const value = await withTimeLimit(timeoutMs, signal, (limit) => unlessAborted(source(), limit)).catch(
+      (error) => {
+        signal?.throwIfAborted();
+        const message = `The ${provider} token function threw or timed out (${errorLabel(error)}). Check where it reads from.`;
+        throw new HooksError("invalid_token", message);
+      },
+    );
     return cleanToken(value);
   }
 
@@ -188,7 +189,7 @@ export function createApi(definition: ApiDefinition): Api {
     }
     let waitedMs = 0;
     for (let tries = 1; ; tries++) {
-      const bearer = await token();
+      const bearer = await token(signal);
       for (;;) {
         signal?.throwIfAborted();
         const waitMs = pacer.reserve(clock.now());
@@ -223,8 +224,8 @@ export function createApi(definition: ApiDefinition): Api {
           throw failure;
         const holdMs = retryAfterMs(answer, now) ?? (status === 429 ? backoffMs : undefined);
         if (holdMs !== undefined) {
+          pacer.holdUntil(now + Math.min(holdMs, LONGEST_HOLD_MS));
           if (waitedMs + holdMs > maxWaitMs) throw rateLimited(holdMs);
-          pacer.holdUntil(now + holdMs);
           if (tries > maxRetries) throw status === 429 ? rateLimited(holdMs) : failure;
           continue;
         }

@@ -7,6 +7,9 @@ function seconds(value: string | undefined): number | undefined {
 /** Keeps an absurd header within what a `Date` can hold. */
 const LONGEST_WAIT_MS = 1e14;
 
+/** An absurd `Retry-After` must not stop a client or a mirror for weeks. */
+export const LONGEST_HOLD_MS = 86_400_000;
+
 /** How long `Retry-After` asks to wait. A date is measured on the provider's clock where it gives one. */
 export function retryAfterMs(answer: HttpAnswer, now: number): number | undefined {
   const value = answer.header("retry-after");

@@ -1,5 +1,6 @@
 import { HooksError } from "../errors";
 import { wholeNumber } from "../options";
+import type { Report } from "../report";
 import { DEFAULT_LEASE_MS, type Lease, leaseLost } from "./lease";
 
 /**
@@ -77,6 +78,7 @@ class Context<Tx> implements AttemptContext<Tx> {
 export class Attempt<Tx, Value> {
   readonly outcome: Promise<Outcome<Value>>;
   readonly #lease: Lease;
+  readonly #report: Report;
   readonly #retentionMs: number;
   readonly #timer: ReturnType<typeof setTimeout>;
   #resolve!: (outcome: Outcome<Value>) => void;
@@ -88,9 +90,11 @@ export class Attempt<Tx, Value> {
   constructor(
     lease: Lease,
     limits: ClaimLimits,
+    report: Report,
     run: (attempt: Attempt<Tx, Value>) => Value | Promise<Value>,
   ) {
     this.#lease = lease;
+    this.#report = report;
     this.#retentionMs = limits.retentionMs;
     this.outcome = new Promise((resolve) => {
       this.#resolve = resolve;
@@ -121,21 +125,23 @@ export class Attempt<Tx, Value> {
   }
 
   readonly transaction = <Result>(run: (tx: Tx) => Result): Promise<Awaited<Result>> => {
-    let committing: Promise<Awaited<Result>>;
-    if (this.#over || this.#transacting) {
-      const message =
-        "`transaction` was called twice, or after the handler ended. Call it once, last, and await it.";
-      committing = Promise.reject(
-        this.#controller?.signal.reason ?? new HooksError("transaction_misused", message),
-      );
-    } else {
-      committing = this.#commit(run);
-      this.#transacting = committing;
-      // The attempt reports the failure, also where the handler forgot to await.
-      committing.catch(() => {});
-    }
+    const isFirst = !this.#over && !this.#transacting;
+    const committing = isFirst
+      ? this.#commit(run)
+      : Promise.reject(this.#controller?.signal.reason ?? this.#misuse());
+    if (isFirst) this.#transacting = committing;
+    // Each of these failures is reported, also where the handler forgot to await.
+    committing.catch(() => {});
     return committing;
   };
+
+  #misuse(): HooksError {
+    const message =
+      "`transaction` was called twice, or after the handler ended. Call it once, last, and await it.";
+    const error = new HooksError("transaction_misused", message);
+    this.#report(error, { kind: "handler" });
+    return error;
+  }
 
   async #commit<Result>(run: (tx: Tx) => Result): Promise<Awaited<Result>> {
     const result = await this.#lease.transaction(

@@ -41,9 +41,8 @@ export class Lease {
 
   /** Gives the lease, or why there is none. */
   static async claim(operations: Operations, key: string, leaseMs: number): Promise<Lease | "busy" | "done"> {
-    const token = crypto.randomUUID();
-    const result = await operations.claim({ key, token, leaseMs });
-    return result === "claimed" ? new Lease(operations, key, token, leaseMs) : result;
+    const claim = await operations.claim({ key, leaseMs });
+    return typeof claim === "string" ? claim : new Lease(operations, key, claim.token, leaseMs);
   }
 
   get lost(): boolean {

@@ -52,7 +52,7 @@ export class Job<Event extends WebhookEvent, Tx> {
     const { webhooks, limits, report, retries } = this.#queue;
     const { eventId, scope } = this.#identity;
     let keepBody = false;
-    this.#attempt = new Attempt<Tx, unknown>(this.#lease, limits, (attempt) => {
+    this.#attempt = new Attempt<Tx, unknown>(this.#lease, limits, report, (attempt) => {
       if (this.#lease.lost) throw leaseLost();
       const event = webhooks.readStored(this.#taken.body, eventId);
       keepBody = event.type === "unrecognized";

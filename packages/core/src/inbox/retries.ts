@@ -1,28 +1,11 @@
 import { doubling, withJitter } from "../clock";
 import { errorLabel } from "../errors";
 import { demand, MAX_TIMER_MS, wholeNumber } from "../options";
+import { isPermanent } from "../permanent";
 import type { TakenEvent } from "../stores/contract";
 
-const PERMANENT = Symbol.for("@hooks/permanent");
 const MAX_ERROR_LENGTH = 2000;
 const MOST_DEFAULT_ATTEMPTS = 10_000;
-
-/**
- * Marks an error so that the inbox makes its event a dead letter at once, with no retries.
- *
- * @example
- * ```ts
- * import { permanent } from "@hooks/core";
- *
- * function findAccount(id: string): never {
- *   throw permanent(new Error(`No account ${id}`));
- * }
- * ```
- */
-export function permanent<E extends Error>(error: E): E {
-  demand(typeof error === "object" && error !== null, "`permanent` takes an Error.");
-  return Object.defineProperty(error, PERMANENT, { value: true });
-}
 
 /** JSON, which escapes what a database's text cannot hold. */
 export function storedError(error: unknown): string {
@@ -63,7 +46,7 @@ export class Retries {
 
   /** The wait before the next attempt, or `undefined` for a dead letter. */
   delayAfter({ attempts }: TakenEvent, error: unknown): number | undefined {
-    if (attempts >= this.#maxAttempts || PERMANENT in Object(error)) return undefined;
+    if (attempts >= this.#maxAttempts || isPermanent(error)) return undefined;
     return withJitter(this.#backoffMs(attempts));
   }
 

@@ -1,5 +1,5 @@
 import { Bell } from "../bell";
-import { doubling, sleep, withJitter } from "../clock";
+import { doubling, sleep, soon, withJitter } from "../clock";
 import type { HooksError } from "../errors";
 import { Lease } from "../idempotency/lease";
 import { guarded } from "../stores/guard";
@@ -65,7 +65,7 @@ export class Worker<Event extends WebhookEvent, Tx> {
           await this.#waitForProgress();
           continue;
         }
-        const wasIdle = this.#unsettled === 0;
+        const wasIdle = this.#unsettled + this.#ready.length === 0;
         try {
           const taken = await this.#take(room);
           failures = 0;
@@ -92,7 +92,9 @@ export class Worker<Event extends WebhookEvent, Tx> {
     const lookahead = Math.floor(Math.min(expected || 0, this.#samples, MAX_LOOKAHEAD));
     const room = this.#concurrency + lookahead - this.#running.size - this.#ready.length;
     const storeIsBehind = this.#unsettled - this.#running.size > this.#concurrency + 2 * MAX_LOOKAHEAD;
-    return storeIsBehind || room <= lookahead / 2 ? 0 : room;
+    // Half at a time, so that one half is fetched while the other is handled.
+    const half = Math.floor(lookahead / 2);
+    return storeIsBehind || room < Math.max(half, 1) ? 0 : Math.min(room, this.#concurrency + half);
   }
 
   async #take(limit: number): Promise<number> {
@@ -120,7 +122,9 @@ export class Worker<Event extends WebhookEvent, Tx> {
     }
     // Kept newest first, so that the next job is a cheap pop.
     this.#ready = fresh.reverse().concat(this.#ready);
-    this.#startReady();
+    // After a full take, the next one is sent first.
+    if (events.length === limit && !suspect) soon(() => this.#startReady());
+    else this.#startReady();
     if (suspect) await this.#runAlone(suspect);
     else if (handedBack) await sleep(FIRST_POLL_MS * 5);
     return events.length;

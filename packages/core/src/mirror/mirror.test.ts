@@ -234,3 +234,35 @@ test("forget loads everything again, and `everything` leaves nothing in the stor
   await mirror.forget({ everything: true });
   expect(await store.listState("", "", 100)).toEqual([]);
 });
+
+test("run lengthens its passes to fit a slow step, even while events keep being read", async () => {
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+  onTestFinished(() => void vi.useRealTimers());
+  const { world, mirror } = setUp();
+  world.beforeRow = (id, signal) =>
+    id === "b" && Promise.race([new Promise((resolve) => setTimeout(resolve, 90_000)), untilAborted(signal)]);
+  const stop = new AbortController();
+  const running = mirror.run({ signal: stop.signal });
+  for (let second = 0; second < 400; second++) {
+    await mirror.notify({ id: "a" });
+    await vi.advanceTimersByTimeAsync(1000);
+  }
+  stop.abort();
+  await running;
+  expect(world.applied).toEqual(["a=1", "b=1"]);
+});
+
+onStores(["PostgreSQL"], (create) => {
+  test("an apply that hangs is given up, so that the mirror can go on", async () => {
+    const applying = gate();
+    const { mirror, make } = setUp((await create()).open());
+    await mirror.status();
+    vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+    onTestFinished(() => void vi.useRealTimers());
+    const hung = make({ apply: () => new Promise(() => applying.open()) }).sync();
+    await applying.opened;
+    vi.advanceTimersByTime(120_000);
+    await expect(hung).rejects.toMatchObject({ code: "handler_timeout" });
+    expect(await mirror.sync()).toMatchObject({ outcome: "complete", applied: 2 });
+  });
+});

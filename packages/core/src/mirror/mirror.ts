@@ -85,19 +85,19 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
     insist: boolean,
     budgetMs: number,
     signal: AbortSignal | undefined,
-  ): Promise<SyncResult & { errors: unknown[]; stuck: boolean }> {
+  ): Promise<SyncResult & { errors: unknown[]; starved: boolean }> {
     const result = await withTimeLimit(budgetMs, signal, (budget) =>
       asWriter(async (layout, lease) => {
         const pass = new Pass(settings, layout, lease, (await readOverview(store, layout)).schedule, budget);
         const dueAt = await pass.run(insist, () => signal?.aborted === true);
-        const { applied, errors, stuck } = pass;
+        const { applied, errors, starved, stuck } = pass;
         const outcome = pass.outOfTime ? "out_of_time" : "complete";
         if (stuck) report(stuck, { kind: "mirror" });
         return {
           outcome,
           applied,
           errors,
-          stuck: !!stuck,
+          starved,
           nextDueAt: new Date(Math.max(dueAt, now())),
         } as const;
       }),
@@ -107,7 +107,7 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
         outcome: "busy",
         applied: 0,
         errors: [],
-        stuck: false,
+        starved: false,
         nextDueAt: new Date(now() + RETRY_BUSY_MS),
       }
     );
@@ -151,7 +151,11 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
     },
 
     async sync({ budgetMs = DEFAULT_BUDGET_MS, signal } = {}) {
-      const { errors, stuck: _, ...result } = await makePass(true, wholeNumber("budgetMs", budgetMs), signal);
+      const {
+        errors,
+        starved: _,
+        ...result
+      } = await makePass(true, wholeNumber("budgetMs", budgetMs), signal);
       if (errors.length === 0) return result;
       for (const error of errors.slice(1)) report(error, { kind: "mirror" });
       throw errors[0];
@@ -170,7 +174,7 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
           [first, failures] = [false, 0];
           for (const error of pass.errors) report(error, { kind: "mirror" });
           // The budget is there only so that events get a turn, so it grows to fit the largest step.
-          budgetMs = pass.stuck ? Math.min(budgetMs * 2, MAX_TIMER_MS) : DEFAULT_BUDGET_MS;
+          budgetMs = pass.starved ? Math.min(budgetMs * 2, MAX_TIMER_MS) : DEFAULT_BUDGET_MS;
           await rest(pass.nextDueAt.getTime(), seen, bell, pollMs, signal);
         } catch (error) {
           report(error, { kind: "mirror" });

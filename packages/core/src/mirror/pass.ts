@@ -1,13 +1,21 @@
 import { encodeValue, StateView } from "../catch-up/state";
+import { withTimeLimit } from "../clock";
 import { HooksError } from "../errors";
 import type { Lease } from "../idempotency/lease";
 import { safeSummary } from "../report";
 import type { StateWrite, Store } from "../stores/contract";
 import { Fingerprints } from "./fingerprints";
 import type { Layout } from "./layout";
-import { afterFailure, restAfterComparison, retryAtOf, type Schedule, type Timer } from "./schedule";
+import { backOff, restAfterComparison, retryAtOf, type Schedule, type Timer } from "./schedule";
 import type { MirrorSource, MirrorTask } from "./source";
 import { nextDueAt, type StoredWake, Wakes, wakeDueAt } from "./wakes";
+
+const COMMIT_TIMEOUT_MS = 120_000;
+
+function applyTimedOut(): HooksError {
+  const message = `\`apply\` did not commit within ${COMMIT_TIMEOUT_MS} ms. Check its queries and the database connection.`;
+  return new HooksError("handler_timeout", message);
+}
 
 export interface PassSettings<Change, Tx> {
   store: Store;
@@ -22,7 +30,9 @@ export interface PassSettings<Change, Tx> {
 export class Pass<Change, Tx> {
   applied = 0;
   outOfTime = false;
-  /** Set if the budget ended before anything was saved, so that the next pass would fare no better. */
+  /** The task that ran out of time had saved nothing. */
+  starved = false;
+  /** Set if no task saved anything in time, so that the next pass would fare no better. */
   stuck: HooksError | undefined;
   readonly errors: unknown[] = [];
   readonly #settings: PassSettings<Change, Tx>;
@@ -34,7 +44,8 @@ export class Pass<Change, Tx> {
   readonly #rows: Fingerprints<Change>;
   #schedule: Schedule;
   #savedSchedule: string | null;
-  #progressed = false;
+  /** Counts what was saved that the next pass need not do again. */
+  #progress = 0;
 
   constructor(
     settings: PassSettings<Change, Tx>,
@@ -71,7 +82,7 @@ export class Pass<Change, Tx> {
     if ((early || isDue(schedule.catchUp)) && !compareAfresh)
       await this.#timed("catchUp", () => this.#catchUp());
     if (compare) await this.#timed("compare", () => this.#compare(hints));
-    if (this.outOfTime && !this.#progressed && !wasStopped()) {
+    if (this.outOfTime && this.#progress === 0 && !wasStopped()) {
       const message =
         "A pass ran out of time before it could save anything. If this recurs, raise `budgetMs`.";
       this.stuck = new HooksError("budget_exhausted", message);
@@ -86,14 +97,17 @@ export class Pass<Change, Tx> {
     // The provider's rate limit holds for the remaining tasks too.
     const limited = this.errors.find((error) => retryAtOf(error) !== undefined);
     if (limited) return { error: limited };
+    if (this.outOfTime) return undefined;
+    const progress = this.#progress;
     try {
       this.#signal.throwIfAborted();
       await task();
-      this.#progressed = true;
+      this.#progress++;
     } catch (error) {
       if (error instanceof HooksError && error.code === "lease_lost") throw error;
       if (this.#signal.aborted && error === this.#signal.reason) {
         this.outOfTime = true;
+        this.starved = this.#progress === progress;
         return undefined;
       }
       this.errors.push(error);
@@ -103,14 +117,14 @@ export class Pass<Change, Tx> {
     return undefined;
   }
 
-  #retryTimer(timer: Timer, error: unknown): Timer {
-    return afterFailure(timer, error, this.#settings.now(), this.#settings.intervalMs);
+  #backOff(error: unknown): (timer: Timer) => Timer {
+    return backOff(error, this.#settings.now(), this.#settings.intervalMs);
   }
 
   async #timed(name: "catchUp" | "compare", task: () => Promise<void>): Promise<void> {
     const failure = await this.#attempt(task);
     if (failure === undefined) return;
-    const timer = this.#retryTimer(this.#schedule[name], failure.error);
+    const timer = this.#backOff(failure.error)(this.#schedule[name]);
     this.#schedule[name] = timer;
     // The catch-up that a failed comparison stood in for would otherwise be due at once.
     if (this.#schedule.catchUp.dueAt <= this.#settings.now()) this.#schedule.catchUp = { ...timer };
@@ -125,7 +139,7 @@ export class Pass<Change, Tx> {
     await this.#wakes.replace(wakes.filter(({ key }) => !open.has(key)));
     if (failure === undefined) return;
     const unfinished = wakes.filter(({ key }) => open.has(key));
-    await this.#wakes.replace(unfinished, (timer) => this.#retryTimer(timer, failure.error));
+    await this.#wakes.replace(unfinished, this.#backOff(failure.error));
   }
 
   async #catchUp(): Promise<void> {
@@ -158,12 +172,12 @@ export class Pass<Change, Tx> {
       if (this.#schedule.phase === "reading") {
         await this.#read({ kind: "compare", comparison });
         Object.assign(this.#schedule, { phase: "sweeping", sweptTo: "" });
-        this.#progressed = true;
+        this.#progress++;
       }
       for await (const { changes, writes, sweptTo } of this.#rows.sweep(comparison, this.#schedule.sweptTo)) {
         if (writes.length > 0) await this.#commit(changes, writes, { sweptTo });
         this.#schedule.sweptTo = sweptTo;
-        this.#progressed = true;
+        this.#progress++;
         this.#signal.throwIfAborted();
       }
     } finally {
@@ -189,7 +203,7 @@ export class Pass<Change, Tx> {
         await this.#commit(changes, writes.concat(positions));
       this.#state.remember(positions);
       for (const key of step.done ?? []) openWakes?.delete(this.#wakes.keyOf(key));
-      if (!step.bookkeeping && (positions.length > 0 || step.done?.length)) this.#progressed = true;
+      if (!step.bookkeeping && (positions.length > 0 || (openWakes && step.done?.length))) this.#progress++;
       this.#signal.throwIfAborted();
     }
   }
@@ -203,7 +217,13 @@ export class Pass<Change, Tx> {
     if (changes.length + all.length === 0) return;
     // Binding keeps an async `apply` recognisable to a store that must refuse one before it starts.
     const run = changes.length > 0 ? apply.bind(undefined, changes) : () => {};
-    await this.#lease.transaction<Tx, unknown>(run, this.#lease.renewal, all);
+    // Not the pass's budget, which lets a commit finish. Without a limit, a hung one would hold the lease for ever.
+    await withTimeLimit(
+      COMMIT_TIMEOUT_MS,
+      undefined,
+      (signal) => this.#lease.transaction<Tx, unknown>(run, this.#lease.renewal, all, signal),
+      applyTimedOut,
+    );
     this.#schedule = schedule;
     this.#savedSchedule = value;
     this.applied += changes.length;

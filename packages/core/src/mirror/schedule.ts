@@ -1,5 +1,6 @@
 import { doubling, withJitter } from "../clock";
 import { HooksError } from "../errors";
+import { LONGEST_HOLD_MS } from "../http/pacer";
 
 /** A mirror's own saved state. Times are milliseconds since the Unix epoch. */
 export interface Schedule {
@@ -38,19 +39,18 @@ export function firstSchedule(): Schedule {
   };
 }
 
-/** A provider's absurd `Retry-After` must not stop a mirror for weeks. */
-const LONGEST_RETRY_MS = 86_400_000;
-
 export function retryAtOf(error: unknown): number | undefined {
   return error instanceof HooksError ? error.retryAt?.getTime() : undefined;
 }
 
-export function afterFailure({ failures }: Timer, error: unknown, now: number, maxMs: number): Timer {
-  const askedFor = Math.min(retryAtOf(error) ?? 0, now + LONGEST_RETRY_MS);
-  return {
-    dueAt: Math.max(now + withJitter(doubling(failures + 1, 1000, maxMs)), askedFor),
+/** Everything that one failure holds back gets the same jitter, so that it returns in one pass. */
+export function backOff(error: unknown, now: number, maxMs: number): (timer: Timer) => Timer {
+  const askedFor = Math.min(retryAtOf(error) ?? 0, now + LONGEST_HOLD_MS);
+  const random = Math.random();
+  return ({ failures }) => ({
+    dueAt: Math.max(now + withJitter(doubling(failures + 1, 1000, maxMs), random), askedFor),
     failures: failures + 1,
-  };
+  });
 }
 
 /** However many events hint at one, long comparisons fill about a tenth of the time at most. */

@@ -71,8 +71,8 @@ export interface Mirror<Event> {
   /** Reads the mirror's saved status. */
   status(): Promise<MirrorStatus>;
   /**
-   * Forgets the position, so that the next pass loads everything again; empty your table with it. Deletion
-   * requests are remembered. Rejects with `in_progress` during a pass.
+   * Forgets the position, so that the next pass loads everything again. Empty your table before this call,
+   * never after it. Deletion requests are remembered. Rejects with `in_progress` during a pass.
    */
   forget(options?: {
     /** Leaves nothing in the store, deletion requests included, to offboard a tenant. */

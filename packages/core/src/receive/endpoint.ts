@@ -7,7 +7,7 @@ import {
 } from "../idempotency/attempt";
 import { toBytes } from "../json";
 import { demand, nonBlank, wholeNumber } from "../options";
-import { type OnError, type Report, reporter } from "../report";
+import { type ErrorContext, type OnError, type Report, reporter } from "../report";
 import { encodeKey } from "../stores/keys";
 import { exactBody, refuseCompressed } from "../verify/body";
 import { readHeader } from "../verify/headers";
@@ -63,6 +63,9 @@ export interface EndpointSettings {
   limits: ClaimLimits;
   report: Report;
 }
+
+/** What has been learnt of a delivery so far. */
+type Known = Pick<ErrorContext, "eventId" | "scope">;
 
 /** Bounds the memory of deliveries that wait for a stalled store. */
 const MAX_BYTES_IN_FLIGHT = 64 * 1024 * 1024;
@@ -125,17 +128,17 @@ export function createEndpoint<Event extends WebhookEvent>(
   let closed: Promise<void> | undefined;
   let onIdle: (() => void) | undefined;
 
-  function refuse(error: unknown, eventId?: string, scope?: string): Answer {
-    const known =
+  function refuse(error: unknown, known: Known): Answer {
+    const refusal =
       error instanceof HooksError
         ? error
         : new HooksError(
             "body_unreadable",
             `Reading the delivery threw (${errorLabel(error)}). Check the adapter.`,
           );
-    if (known.code === "handshake" && known.status === 200) return ACCEPTED;
-    report(known, { kind: known.code.startsWith("store_") ? "store" : "refused", eventId, scope });
-    return failureAnswer(retriedStatus(known.status), known.code);
+    if (refusal.code === "handshake" && refusal.status === 200) return ACCEPTED;
+    report(refusal, { kind: refusal.code.startsWith("store_") ? "store" : "refused", ...known });
+    return failureAnswer(retriedStatus(refusal.status), refusal.code);
   }
 
   function refuseIfClosing(): void {
@@ -153,18 +156,17 @@ export function createEndpoint<Event extends WebhookEvent>(
     if (Number(readHeader(headers, "content-length")) > maxBodyBytes) throw bodyTooLarge(maxBodyBytes);
   }
 
-  async function process(incoming: Incoming, answer: (answer: Answer) => void): Promise<void> {
-    let scope: string | undefined;
-    let eventId: string | undefined;
+  async function process(incoming: Incoming, known: Known, answer: (answer: Answer) => void): Promise<void> {
     let admittedBytes: number | undefined;
     try {
       screen(incoming);
       const body = toBytes(exactBody(await incoming.readBody(maxBodyBytes)));
       if (body.length > maxBodyBytes) throw bodyTooLarge(maxBodyBytes);
-      if (options.scope) scope = await readScope(options.scope, incoming);
+      const scope = options.scope && (await readScope(options.scope, incoming));
+      known.scope = scope;
       const event = await webhooks.verify({ body, headers: incoming.headers, scope });
-      eventId = event.id;
-      const key = encodeKey([name, scope ?? "", eventId]);
+      const key = encodeKey([name, scope ?? "", event.id]);
+      known.eventId = event.id;
       refuseIfClosing();
       // Counted only once verified, so that strangers cannot use up the places.
       if (inFlight >= maxInFlight || bytesInFlight >= MAX_BYTES_IN_FLIGHT) {
@@ -177,7 +179,7 @@ export function createEndpoint<Event extends WebhookEvent>(
       const following = afterAnswer?.();
       if (following) await following;
     } catch (error) {
-      answer(refuse(error, eventId, scope));
+      answer(refuse(error, known));
     }
     if (admittedBytes === undefined) return;
     bytesInFlight -= admittedBytes;
@@ -186,10 +188,13 @@ export function createEndpoint<Event extends WebhookEvent>(
 
   function handle(incoming: Incoming): Promise<Answer> {
     return new Promise((resolve) => {
+      const known: Known = { eventId: undefined, scope: undefined };
       const deadline = setTimeout(() => {
-        resolve(refuse(unavailable("deadline_reached", `The delivery was not safe after ${deadlineMs} ms.`)));
+        resolve(
+          refuse(unavailable("deadline_reached", `The delivery was not safe after ${deadlineMs} ms.`), known),
+        );
       }, deadlineMs);
-      const work = process(incoming, (answer) => {
+      const work = process(incoming, known, (answer) => {
         clearTimeout(deadline);
         resolve(answer);
       });

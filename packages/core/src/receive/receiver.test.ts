@@ -214,7 +214,9 @@ test("near the deadline the answer is 503, while the handler keeps its claim and
     handler: () => release.opened,
   });
   expect(await deliver(receiver, { id: "e" })).toBe(503);
-  expect(log.entries[0].error.message).toContain("200 ms");
+  expect(log.entries).toMatchObject([
+    { eventId: "e", error: { message: expect.stringContaining("200 ms") } },
+  ]);
   release.open();
   await kept[0];
   expect(await deliver(receiver, { id: "e" })).toBe(200);
@@ -339,4 +341,11 @@ test.each([
   expect(() => setUp(options)).toThrow(
     expect.objectContaining({ code: "invalid_option", message: expect.stringContaining(hint) }),
   );
+});
+
+test("a transaction after the handler has ended is reported, even if nobody awaits it", async () => {
+  const { receiver, handler, log } = setUp();
+  await deliver(receiver, { id: "e" });
+  void handler.mock.calls[0][1].transaction(() => {});
+  expect(log.codes()).toEqual(["transaction_misused"]);
 });

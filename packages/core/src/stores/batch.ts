@@ -1,12 +1,9 @@
+import { soon } from "../clock";
+
 const MAX_ITEMS = 1000;
 const MAX_BYTES = 4 * 1024 * 1024;
 /** A batch that takes this long may be on a dead connection, so the next one stops waiting for it. */
 const OVERTAKE_AFTER_MS = 1000;
-
-// Next.js's edge runtime has a `setImmediate` that only throws.
-const immediate = "EdgeRuntime" in globalThis ? undefined : globalThis.setImmediate;
-/** Runs after the I/O that is ready now, so requests that arrived together share a batch. It is no timer. */
-const soon: (task: () => void) => unknown = immediate ?? ((task) => queueMicrotask(task));
 
 interface Waiter<Item, Result> {
   item: Item;
@@ -35,6 +32,7 @@ export function batched<Item, Result>(
     if (scheduled || queue.length === 0) return;
     if (latest && Date.now() - latest.startedAt < OVERTAKE_AFTER_MS) return;
     scheduled = true;
+    // Requests that arrived together are all read by then, and so share the batch.
     soon(flush);
   }
 

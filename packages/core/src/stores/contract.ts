@@ -52,7 +52,7 @@ export interface StateEntry {
 
 /**
  * Claims and keyed state: enough for `once`, a receiver and saved positions. Each method is atomic
- * per key, and keys within one call are distinct. Leases, backoff and batching are done above the
+ * per key, and a call has distinct keys: for claims and events, at most 1,000. Leases, backoff and batching are done above the
  * store. Check an implementation with `storeConformance` from `@hooks/core/testing`.
  */
 export interface Store {
@@ -102,7 +102,7 @@ export interface TakenEvent {
   body: Uint8Array;
   /** Attempts so far, this one included. */
   attempts: number;
-  /** How many times it was taken from a holder whose lease had lapsed. */
+  /** How many times it was taken from a holder whose lease had lapsed, since one last reported a failure. */
   lapses: number;
 }
 

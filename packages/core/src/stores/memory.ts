@@ -98,6 +98,7 @@ export function memoryStore({
     if (event) {
       event.error = to === "done" ? null : (error ?? event.error);
       if (refund) event.attempts--;
+      else if (to === "pending" || to === "dead") event.lapses = 0;
       if (to === "done" && !keepBody) hold(row, undefined);
     }
     move(

@@ -1,14 +1,6 @@
 import type { Report } from "../report";
 import { batched } from "./batch";
-import type {
-  ClaimRequest,
-  ClaimResult,
-  NewEvent,
-  Settlement,
-  StateWrite,
-  Store,
-  TransactionalStore,
-} from "./contract";
+import type { ClaimRequest, NewEvent, Settlement, StateWrite, Store, TransactionalStore } from "./contract";
 import { guarded } from "./guard";
 
 const PRUNE_LIMIT = 1000;
@@ -16,10 +8,12 @@ const PRUNE_EVERY_MS = 60_000;
 /** Half the limit, so that pruning outpaces completion. */
 const PRUNE_EVERY_COMPLETIONS = PRUNE_LIMIT / 2;
 
+type Claim = { token: string } | "busy" | "done";
+
 /** A store's writes one at a time. Concurrent ones share a statement, whichever endpoint makes them. */
 export interface Operations {
   store: Store;
-  claim(request: ClaimRequest): Promise<ClaimResult>;
+  claim(request: Omit<ClaimRequest, "token">): Promise<Claim>;
   settle(settlement: Settlement): Promise<boolean>;
   enqueue(event: NewEvent): Promise<unknown>;
   /** For writes with no `expect`. */
@@ -30,14 +24,23 @@ export interface Operations {
 
 function createOperations(store: Store): Operations {
   const key = (item: { key: string }): string => item.key;
+
   let pruneAt = 0;
   let completed = 0;
   return {
     store,
-    claim: batched((requests: ClaimRequest[]) => guarded(() => store.claim(requests)), {
-      key,
-      repeat: (first) => (first === "claimed" ? "busy" : first),
-    }),
+    claim: batched(
+      async (wanted: Omit<ClaimRequest, "token">[]): Promise<Claim[]> => {
+        // The keys of a batch differ, so one token serves them all.
+        const token = crypto.randomUUID();
+        const results = await guarded(() =>
+          store.claim(wanted.map(({ key, leaseMs }) => ({ key, token, leaseMs }))),
+        );
+        const held = { token };
+        return results.map((result) => (result === "claimed" ? held : result));
+      },
+      { key, repeat: (first) => (first === "done" ? first : "busy") },
+    ),
     settle: batched((settlements: Settlement[]) => guarded(() => store.settle(settlements)), { key }),
     enqueue: batched<NewEvent, unknown>(
       (events) => guarded(() => (store as TransactionalStore<unknown>).enqueue(events)).then(() => []),

@@ -20,8 +20,13 @@ export interface PostgresPool<Client extends PostgresClient = PostgresClient> {
   connect(callback: never): unknown;
   /** Listens for the loss of an idle connection. */
   on(event: "error", listener: (error: Error) => void): unknown;
-  /** The pool's size. */
-  options?: { max?: number | undefined };
+  /** The pool's settings. */
+  options?: {
+    /** Its size. */
+    max?: number | undefined;
+    /** How long it waits for a connection. */
+    connectionTimeoutMillis?: number | undefined;
+  };
 }
 
 /** Lends a client to `task`, and destroys it unless `task` ends well before `watch` gives up on it. */
@@ -69,6 +74,8 @@ export class Connections<Client extends PostgresClient> {
   private constructor(pool: PostgresPool<Client>) {
     this.#pool = pool;
     this.#places = Math.max(1, (pool.options?.max ?? 10) - 1);
+    // Connections that hang while opening would otherwise fill the pool for good.
+    if (pool.options) pool.options.connectionTimeoutMillis ??= 3 * STORE_TIMEOUT_MS;
     // With no listener, losing an idle connection ends the process. The next query reports a real outage.
     pool.on("error", () => {});
   }

@@ -47,7 +47,7 @@ INSERT INTO ${s}.format VALUES (${FORMAT_VERSION});`;
 // Functions keep their plans between calls without named statements, which PgBouncer cannot route. A plan
 // made while a table is empty must still suit it when full, hence the planner settings.
 const header = (returns: string, ...off: string[]): string =>
-  `RETURNS ${returns} LANGUAGE plpgsql
+  `${returns && `RETURNS ${returns} `}LANGUAGE plpgsql
 SET lock_timeout = '3s' SET plan_cache_mode = force_generic_plan SET jit = off
 ${["seqscan", "bitmapscan", ...off].map((plan) => `SET enable_${plan} = off`).join(" ")}`;
 
@@ -85,6 +85,7 @@ BEGIN
       token = CASE WHEN r.target = 'running' THEN c.token END,
       due_at = CASE WHEN r.target = 'refund' THEN c.received_at ELSE ${after("r.ms")} END,
       attempts = c.attempts - (r.target = 'refund')::int,
+      lapses = CASE WHEN r.target IN ('pending', 'dead') THEN 0 ELSE c.lapses END,
       error = CASE WHEN r.target NOT IN ('done', 'kept') THEN coalesce(r.error, c.error) END,
       order_key = CASE WHEN r.target <> 'done' THEN c.order_key END,
       body = CASE WHEN r.target <> 'done' THEN c.body END
@@ -94,6 +95,12 @@ BEGIN
   SELECT ARRAY(SELECT n FROM settled) INTO held;
   IF cardinality(held) = cardinality(keys) THEN RETURN '{}'; END IF;
   RETURN ARRAY(SELECT generate_series(1, cardinality(keys)) EXCEPT SELECT unnest(held));
+END $$;
+
+CREATE FUNCTION ${s}.refuse_commit() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  RAISE 'The callback of transaction() tried to commit, so its writes were rolled back. Run plain queries on tx, not an ORM''s own transaction.'
+    USING ERRCODE = 'invalid_transaction_termination';
 END $$;
 
 CREATE FUNCTION ${s}.prune(most int) ${header("int", "sort")} AS $$
@@ -132,16 +139,28 @@ BEGIN
   RETURN true;
 END $$;`;
 
+const insertEvents = (s: string): string =>
+  `INSERT INTO ${s}.claims AS c (key, status, due_at, received_at, queue, order_key, body)
+  SELECT e.key, 'pending', moment, moment, e.queue, nullif(e.order_key, ''), substring(bodies FROM e.start FOR e.size)
+  FROM (SELECT split_part(line, ' ', 1), split_part(line, ' ', 2), split_part(line, ' ', 3),
+          split_part(line, ' ', 4)::int, split_part(line, ' ', 5)::int
+        FROM (SELECT unnest(string_to_array(events, chr(10))) AS line) lines) e (key, queue, order_key, start, size)`;
+
 const inboxFunctions = (s: string): string => `
--- The bodies come as one binary value with offsets, which spares encoding them as text.
-CREATE FUNCTION ${s}.enqueue(keys text[], queues text[], order_keys text[], starts int[], sizes int[], bodies bytea)
-${header("void")} AS $$
-DECLARE moment timestamptz := clock_timestamp();
+-- One line per event, "key queue order_key start size", and the bodies as one binary value: the cheapest
+-- form to send. Duplicates are left out beforehand, as an insert would wait for a worker's lock on their row.
+CREATE PROCEDURE ${s}.enqueue(events text, total int, bodies bytea) ${header("")} AS $$
+DECLARE moment timestamptz := clock_timestamp(); inserted int;
 BEGIN
-  -- A duplicate is left out before ON CONFLICT, which would wait for a worker's lock on its row.
-  INSERT INTO ${s}.claims AS c (key, status, due_at, received_at, queue, order_key, body)
-  SELECT e.key, 'pending', moment, moment, e.queue, e.order_key, substring(bodies FROM e.start FOR e.size)
-  FROM unnest(keys, queues, order_keys, starts, sizes) e (key, queue, order_key, start, size)
+  -- The usual case, a quarter cheaper without ON CONFLICT.
+  BEGIN
+    ${insertEvents(s)}
+    WHERE (SELECT true FROM ${s}.claims WHERE key = e.key) IS NULL;
+    GET DIAGNOSTICS inserted = ROW_COUNT;
+    IF inserted = total THEN RETURN; END IF;
+  EXCEPTION WHEN unique_violation THEN
+  END;
+  ${insertEvents(s)}
   WHERE (SELECT CASE WHEN status = 'done' THEN due_at <= moment ELSE queue IS NULL END
          FROM ${s}.claims WHERE key = e.key) IS NOT FALSE
   ON CONFLICT (key) DO UPDATE SET queue = excluded.queue, body = excluded.body, received_at = moment,
@@ -157,20 +176,21 @@ CREATE FUNCTION ${s}.take(wanted text, holder text, lease_ms float8, most int)
 ${header("TABLE (taken_key text, taken_attempts int, taken_lapses int, taken_body bytea)", "sort")} AS $$
 DECLARE
   moment timestamptz := clock_timestamp();
-  candidate record; chosen tid[]; seen int; crowded_key text;
+  candidate record; chosen tid[]; keyed tid[]; seen int; crowded_key text;
   met text[] := '{}'; locked text[] := '{}'; crowded text[];
 BEGIN
   LOOP
-    chosen := '{}'; crowded := '{}'; seen := 0;
-    FOR candidate IN
-      SELECT ctid, order_key, status FROM ${s}.claims
+    SELECT count(*), coalesce(array_agg(ctid) FILTER (WHERE order_key IS NULL), '{}'),
+      array_agg(ctid) FILTER (WHERE order_key IS NOT NULL), '{}'
+    INTO seen, chosen, keyed, crowded FROM (
+      SELECT ctid, order_key FROM ${s}.claims
       WHERE queue = wanted AND ${OPEN} AND due_at <= moment AND (order_key IS NULL OR order_key <> ALL (met))
-      ORDER BY due_at LIMIT most FOR UPDATE SKIP LOCKED
+      ORDER BY due_at LIMIT most FOR UPDATE SKIP LOCKED) due;
+    EXIT WHEN seen = 0;
+    FOR candidate IN
+      SELECT c.* FROM unnest(keyed) k (id), LATERAL (SELECT ctid, order_key, status FROM ${s}.claims WHERE ctid = k.id OFFSET 0) c
     LOOP
-      seen := seen + 1;
-      IF candidate.order_key IS NULL THEN
-        chosen := chosen || candidate.ctid;
-      ELSIF candidate.order_key = ANY (met) THEN
+      IF candidate.order_key = ANY (met) THEN
         IF candidate.order_key = ANY (locked) AND candidate.order_key <> ALL (crowded) THEN
           crowded := crowded || candidate.order_key;
         END IF;
@@ -187,7 +207,6 @@ BEGIN
       -- Advisory locks share one small table with every other lock.
       EXIT WHEN cardinality(met) >= 256;
     END LOOP;
-    EXIT WHEN seen = 0;
     RETURN QUERY
       UPDATE ${s}.claims SET status = 'running', token = holder, due_at = ${after("lease_ms")},
         attempts = attempts + 1, lapses = lapses + (status = 'running')::int

@@ -89,6 +89,20 @@ describe.skipIf(!url)("postgresStore", () => {
     expect(await once(store, "k", () => {})).toMatchObject({ ran: true });
   });
 
+  test("a callback that commits by itself, as an ORM's own transaction does, writes nothing", async () => {
+    const { store, pool, schema } = setUp();
+    const own = (tx) => tx.query(`BEGIN; INSERT INTO ${schema}.state VALUES ('mine', '1'); COMMIT`);
+    await expect(once(store, "k", ({ transaction }) => transaction(own))).rejects.toThrow("tried to commit");
+    expect((await pool.query(`SELECT FROM ${schema}.state`)).rowCount).toBe(0);
+  });
+
+  test("a pool gets a time limit for connecting, unless it has one", () => {
+    const limits = [{}, { connectionTimeoutMillis: 0 }].map(
+      (options) => setUp(options).pool.options.connectionTimeoutMillis,
+    );
+    expect(limits).toEqual([30_000, 0]);
+  });
+
   test("a role that may not create tables is told so, and works once the exported SQL has run", async () => {
     const [schema, role] = [uniqueName(), uniqueName()];
     const admin = openPool(url);

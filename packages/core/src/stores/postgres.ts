@@ -93,6 +93,7 @@ async function setUp(connections: Connections<PostgresClient>, schema: string): 
 /**
  * Keeps claims, the inbox and state in a schema of their own, which it creates on first use. All times are
  * the database's. Your transactions use at most all but one of the pool's connections, so give it two or more.
+ * A pool with no `connectionTimeoutMillis` gets one of 30 seconds.
  *
  * @param pool - A `pg` pool. The `tx` of a `transaction` is one of its clients.
  */
@@ -107,10 +108,12 @@ export function postgresStore<Client extends PostgresClient>(
   const s = quoteSchema(schema);
   const connections = Connections.of(pool);
   const ready = onFirstUse(() => setUp(connections, schema));
-  // The marker lasts as long as the transaction, and so shows whether the callback ended it.
+  // The marker shows whether the callback rolled back. A held cursor runs at commit unless it is closed first,
+  // so the callback cannot commit its writes without the completion.
   const begin = `BEGIN; SET LOCAL lock_timeout = ${wholeNumber("lockTimeoutMs", lockTimeoutMs)};
     SET LOCAL idle_in_transaction_session_timeout = ${wholeNumber("idleTimeoutMs", idleTimeoutMs)};
-    SET LOCAL hooks.in_transaction = 'yes'`;
+    SET LOCAL hooks.in_transaction = 'yes';
+    DECLARE hooks_guard CURSOR WITH HOLD FOR SELECT ${s}.refuse_commit()`;
   const finish = `SELECT CASE WHEN current_setting('hooks.in_transaction', true) IS DISTINCT FROM 'yes' THEN 'ended'
     WHEN ${s}.settle($1, $2, $3, $4, $5) <> '{}' THEN 'lost'
     WHEN $6::text[] = '{}' OR ${s}.write_state($6, $7, $8, $9) THEN 'held' END AS outcome`;
@@ -145,7 +148,7 @@ export function postgresStore<Client extends PostgresClient>(
     // The claim's row is locked only from here, so a slow callback holds up no renewal and no other worker.
     const { rows } = await send(finish, [...settleValues([settlement]), ...stateValues(writes)]);
     const { outcome } = rows[0] as { outcome: "ended" | "lost" | "held" };
-    await send(outcome === "held" ? "COMMIT" : "ROLLBACK");
+    await send(outcome === "held" ? "CLOSE hooks_guard; COMMIT" : "ROLLBACK");
     if (outcome === "ended") return { error: endedByCallback() };
     return outcome === "held" ? { result } : undefined;
   }
@@ -163,8 +166,11 @@ export function postgresStore<Client extends PostgresClient>(
       return requests.map((request) => resultOf.get(request) as ClaimResult);
     },
     async settle(settlements) {
-      const lost = new Set(await call<number[]>("settle", ...settleValues(settlements)));
-      return settlements.map((_, index) => !lost.has(index + 1));
+      const sorted = byKey(settlements);
+      const lost = new Set(
+        (await call<number[]>("settle", ...settleValues(sorted))).map((n) => sorted[n - 1]),
+      );
+      return settlements.map((settlement) => !lost.has(settlement));
     },
     prune: async (limit) => Number(await call("prune", limit)),
     async readState(keys) {
@@ -182,24 +188,14 @@ export function postgresStore<Client extends PostgresClient>(
       ),
     writeState: (writes) => call("write_state", ...stateValues(writes)),
 
-    async enqueue(unsorted) {
-      const events = byKey(unsorted);
-      const bodies = new Uint8Array(events.reduce((size, { body }) => size + body.length, 0));
-      let offset = 0;
-      const starts = events.map(({ body }) => {
-        bodies.set(body, offset);
-        offset += body.length;
-        return offset - body.length + 1;
+    async enqueue(events) {
+      let start = 1;
+      const lines = events.map(({ key, queue, orderKey, body }) => {
+        start += body.length;
+        return `${key} ${queue} ${orderKey ?? ""} ${start - body.length} ${body.length}`;
       });
-      await call(
-        "enqueue",
-        events.map(({ key }) => key),
-        events.map(({ queue }) => queue),
-        events.map(({ orderKey }) => orderKey),
-        starts,
-        events.map(({ body }) => body.length),
-        bodies,
-      );
+      const bodies = Buffer.concat(events.map(({ body }) => body));
+      await query(`CALL ${s}.enqueue($1, $2, $3)`, lines.sort().join("\n"), events.length, bodies);
     },
     take: ({ queue, token, leaseMs, limit }) =>
       query(

@@ -4,31 +4,41 @@ import { ABANDONED_AFTER_MS } from "./contract";
 // lease has lapsed when no more than that is left, and a late holder can still complete if nobody took over.
 const DONE = "'.'";
 
-/** ARGV: a token and a lease per key. Gives one letter per key: claimed, busy or done. */
-export const CLAIM = `
-local results = {}
-for i, key in ipairs(KEYS) do
-  local token, ttl = ARGV[2 * i - 1], ARGV[2 * i]
-  if redis.call('SET', key, token, 'NX', 'PX', ttl) then results[i] = 'c'
-  elseif redis.call('GET', key) == ${DONE} then results[i] = 'd'
-  elseif redis.call('PTTL', key) > ${ABANDONED_AFTER_MS} then results[i] = 'b'
-  else redis.call('SET', key, token, 'PX', ttl); results[i] = 'c' end
+/** Neighbouring keys mostly share a token and an action, so ARGV has (last key, token, action, ttl) per run. */
+const forEachClaim = (before: string, body: string): string => `
+local results, first = {}, 1
+${before}
+for at = 1, #ARGV, 4 do
+  local last, token, action, ttl = tonumber(ARGV[at]), ARGV[at + 1], ARGV[at + 2], ARGV[at + 3]
+  for i = first, last do
+    local key = KEYS[i]${body}
+  end
+  first = last + 1
 end
 return table.concat(results)`;
 
-/** ARGV: a token, and an action letter followed by a time to live, per key. Gives 1 or 0 per key. */
-export const SETTLE = `
-local results = {}
-for i, key in ipairs(KEYS) do
-  if redis.call('GET', key) == ARGV[2 * i - 1] then
-    local action, ttl = string.sub(ARGV[2 * i], 1, 1), string.sub(ARGV[2 * i], 2)
-    if action == 'r' then redis.call('PEXPIRE', key, ttl)
-    elseif action == 'd' and ttl ~= '0' then redis.call('SET', key, ${DONE}, 'PX', ttl)
-    else redis.call('DEL', key) end
-    results[i] = '1'
-  else results[i] = '0' end
-end
-return table.concat(results)`;
+/** Gives one letter per key: claimed, busy or done. */
+export const CLAIM = forEachClaim(
+  "",
+  `
+    if not redis.call('SET', key, token, 'NX', 'PX', ttl) then
+      if redis.call('GET', key) == ${DONE} then results[i] = 'd'
+      elseif redis.call('PTTL', key) > ${ABANDONED_AFTER_MS} then results[i] = 'b'
+      else redis.call('SET', key, token, 'PX', ttl) end
+    end
+    results[i] = results[i] or 'c'`,
+);
+
+/** Gives 1 or 0 per key. */
+export const SETTLE = forEachClaim(
+  "local holders = redis.call('MGET', unpack(KEYS))",
+  `
+    results[i] = holders[i] == token and '1' or '0'
+    if holders[i] ~= token then
+    elseif action == 'running' then redis.call('PEXPIRE', key, ttl)
+    elseif action == 'done' and ttl ~= '0' then redis.call('PSETEX', key, ttl, ${DONE})
+    else redis.call('DEL', key) end`,
+);
 
 // State is a hash of values (KEYS[1]) and a sorted set of their keys (KEYS[2]). A value travels behind
 // "=", so that an empty string can mean none, whichever protocol the client speaks.

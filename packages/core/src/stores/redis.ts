@@ -65,9 +65,9 @@ function refuseEviction(memoryInfo: string): void {
   );
 }
 
-function settleAction({ to, afterMs }: Settlement): string {
-  if (to === "running") return `r${afterMs + ABANDONED_AFTER_MS}`;
-  return to === "done" ? `d${afterMs}` : "x";
+/** A running claim's key outlives its lease; see the scripts. */
+function timeToLive({ to, afterMs }: Settlement): string {
+  return String(to === "running" ? afterMs + ABANDONED_AFTER_MS : afterMs);
 }
 
 const tagged = (value: string | null): string => (value === null ? "" : `=${value}`);
@@ -113,35 +113,29 @@ export function redisStore(
     return evaluate(script, keys, args);
   }
 
-  async function perClaim<Item extends { key: string; token: string }>(
-    script: string,
-    items: readonly Item[],
-    argument: (item: Item) => string,
-  ): Promise<string[]> {
+  async function perClaim(script: string, items: readonly Settlement[]): Promise<string[]> {
     const args: string[] = [];
-    for (const item of items) args.push(item.token, argument(item));
-    return [
-      ...String(
-        await run(
-          script,
-          items.map(({ key }) => claimPrefix + key),
-          args,
-        ),
-      ),
-    ];
+    items.forEach((item, index) => {
+      const next = items[index + 1];
+      if (next?.token === item.token && next.to === item.to && next.afterMs === item.afterMs) return;
+      args.push(String(index + 1), item.token, item.to, timeToLive(item));
+    });
+    const keys = items.map(({ key }) => claimPrefix + key);
+    return String(await run(script, keys, args)).split("");
   }
 
   return {
     async claim(requests) {
-      const letters = await perClaim(
-        scripts.CLAIM,
-        requests,
-        ({ leaseMs }) => `${leaseMs + ABANDONED_AFTER_MS}`,
-      );
-      return letters.map((letter) => CLAIM_RESULTS[letter] as ClaimResult);
+      const leases = requests.map(({ key, token, leaseMs }) => ({
+        key,
+        token,
+        to: "running" as const,
+        afterMs: leaseMs,
+      }));
+      return (await perClaim(scripts.CLAIM, leases)).map((letter) => CLAIM_RESULTS[letter] as ClaimResult);
     },
     settle: async (settlements) =>
-      (await perClaim(scripts.SETTLE, settlements, settleAction)).map((digit) => digit === "1"),
+      (await perClaim(scripts.SETTLE, settlements)).map((digit) => digit === "1"),
     // Redis expires the keys itself.
     prune: async () => 0,
     async readState(keys) {

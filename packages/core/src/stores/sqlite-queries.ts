@@ -46,7 +46,7 @@ export function settle(db: SqliteConnection, settlement: Settlement, now: number
     return update("status = 'pending', token = NULL, due_at = received_at, attempts = attempts - 1");
   if (to !== "done") {
     return update(
-      "status = ?, token = NULL, due_at = ?, error = coalesce(?, error)",
+      "status = ?, token = NULL, due_at = ?, error = coalesce(?, error), lapses = 0",
       to,
       now + afterMs,
       settlement.error ?? null,

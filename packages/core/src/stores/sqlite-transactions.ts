@@ -1,4 +1,5 @@
 import { HooksError } from "../errors";
+import { permanent } from "../permanent";
 import { batched } from "./batch";
 import type { TransactionalStore, TransactionRequest } from "./contract";
 import { endedByCallback } from "./guard";
@@ -30,7 +31,8 @@ export function sqliteTransactions<Db>(
       if (typeof Object(result).then !== "function") return { result };
       // Only a real promise: touching an ORM's lazy query would run it.
       if (result instanceof Promise) result.catch(() => {});
-      return { error: notSynchronous() };
+      // Whatever it writes later cannot be rolled back, and a retry would write that again.
+      return { error: permanent(notSynchronous()) };
     } catch (error) {
       return { error };
     }

@@ -98,3 +98,10 @@ test("a newer format, a closed database and a path are each refused by name", as
   expect(await deliver(inboxOn(db.close()), { id: "e" })).toBe(503);
   expect(() => sqliteStore("app.db")).toThrow("not a path");
 });
+
+test("a callback that goes on writing after it returns is not retried", async () => {
+  const inbox = inboxOn(openSqlite(), { backoffMs: () => 0 });
+  await deliver(inbox, { id: "e" });
+  await inbox.drain((_, { transaction }) => transaction(() => sleep(1)));
+  expect(await inbox.inspect("e")).toMatchObject({ status: "dead", attempts: 1 });
+});

@@ -1,4 +1,4 @@
-import { withTimeLimit } from "../clock";
+import { unlessAborted, withTimeLimit } from "../clock";
 import { demand } from "../options";
 import { afterAttempt, type RetryPolicy } from "../retry-policy";
 import { seededRandom } from "./random";
@@ -86,13 +86,12 @@ export function createOutbox<Event>(definition: OutboxDefinition<Event>): Outbox
     const to = target as DeliveryTarget;
     return withTimeLimit(retryPolicy.timeoutMs, undefined, async (signal) => {
       const init = { ...delivery, method: "POST", redirect: "manual" } as const;
-      const timedOut = new Promise<never>((_, reject) => signal.addEventListener("abort", reject));
       const answering =
         typeof to === "function"
           ? to(new Request("http://localhost/", init))
           : fetch(to, { ...init, signal });
-      const response = await Promise.race([answering, timedOut]);
-      await Promise.race([response.arrayBuffer(), timedOut]);
+      const response = await unlessAborted(answering, signal);
+      await unlessAborted(response.arrayBuffer(), signal);
       return response.status;
     }).catch(() => "no_answer" as const);
   }

@@ -78,6 +78,12 @@ export const inboxChecks: Checks<Inbox> = {
       "attempts and lapses",
     );
     same(await settle(store, key("a"), "first", "done"), false, "the old holder's completion");
+    await settle(store, key("a"), "second", "pending");
+    same(
+      (await take("third")).map(({ lapses }) => lapses),
+      [0],
+      "lapses after an ordinary failure",
+    );
   },
 
   async "a retry waits, and a refund restores the attempt and the place in line"(fixture) {
