@@ -18,22 +18,27 @@ export interface FinchnodeWebhooksOptions extends WebhooksOptions {
 }
 
 const recognize = eventReader<FinchnodeKnownEvent, ZodType>(finchnodeEventSchemas, { compile, validate });
-const UNIX_SECONDS = /^\d{1,15}$/;
+const ONE_DIGEST = /^t=(\d{1,15}),v1=([^,]*)$/;
+const ANY_DIGESTS = /^t=(\d{1,15}),v1=(.*)$/;
+
+/** Puts a header that has spaces, other fields or repeats into the form in which FinchNode sends it. */
+function tidy(value: string): string {
+  const parts = value.split(",").map((part) => part.trim());
+  // A proxy may repeat the header, but two different times leave it unclear which was signed.
+  const times = new Set(parts.filter((part) => part.startsWith("t=")));
+  return [...times, ...parts.filter((part) => part.startsWith("v1="))].join(",");
+}
 
 function parseSignature(value: string): SignatureClaim | undefined {
-  const digests: string[] = [];
-  let time: string | undefined;
-  for (const spaced of value.split(",")) {
-    const part = spaced.trim();
-    if (part.startsWith("v1=")) digests.push(part.slice(3));
-    else if (part.startsWith("t=")) {
-      // A proxy may repeat the header, but two different times leave it unclear which was signed.
-      if (time !== undefined && time !== part.slice(2)) return undefined;
-      time = part.slice(2);
-    }
-  }
-  if (time === undefined || !UNIX_SECONDS.test(time)) return undefined;
-  return { digests, signedPrefix: `${time}.`, signedAtMs: Number(time) * 1000 };
+  const match = ONE_DIGEST.exec(value) ?? ANY_DIGESTS.exec(tidy(value));
+  if (match === null) return undefined;
+  const time = match[1] as string;
+  const digests = match[2] as string;
+  return {
+    digests: digests.includes(",") ? digests.split(",v1=") : [digests],
+    signedPrefix: `${time}.`,
+    signedAtMs: Number(time) * 1000,
+  };
 }
 
 function eventId({ id }: Record<string, unknown>, header: (name: string) => string | undefined): unknown {
