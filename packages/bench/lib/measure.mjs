@@ -17,7 +17,8 @@ let profileAs;
 
 /** Runs the measured part of a round: after a collection, and under the profiler if this side is ours. */
 export function measured(work) {
-  globalThis.gc();
+  // A full collection would also discard optimised code, and so undo the warm-up.
+  globalThis.gc({ type: "minor" });
   return profileAs ? profiled(profileAs, work) : work();
 }
 

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { createHmac, createSecretKey, timingSafeEqual } from "node:crypto";
 import { bottariWebhooks } from "@hooks/bottari";
 import { bottariEvent } from "@hooks/bottari/testing";
-import { recordsUpdatedEventSchema } from "@hooks/finchnode";
+import { finchnodeEventSchemas } from "@hooks/finchnode";
 import { verify } from "@octokit/webhooks-methods";
 import Stripe from "stripe";
 import { compile, validate } from "zod";
@@ -12,7 +12,7 @@ import { webhooks } from "../../lib/inbox.mjs";
 import { inTurn, peerRow, sized, timed } from "../../lib/measure.mjs";
 
 const DISTINCT = 200;
-const schema = compile(recordsUpdatedEventSchema);
+const schema = compile(finchnodeEventSchemas["records.updated"]);
 const checked = (event) => validate(schema, event) && event;
 
 function largeBody(index) {
