@@ -31,6 +31,8 @@ export class Worker<Event extends WebhookEvent, Tx> {
   #unsettled = 0;
   #averageMs = 0;
   #samples = 0;
+  /** Otherwise a free slot is no reason to ask the store again. */
+  #wantsRoom = false;
   #stopped = false;
 
   constructor(queue: Queue<Event, Tx>, handler: InboxHandler<Event, Tx>, concurrency: number) {
@@ -61,6 +63,7 @@ export class Worker<Event extends WebhookEvent, Tx> {
     try {
       while (!this.#stopped) {
         const room = this.#room();
+        this.#wantsRoom = room === 0;
         if (room === 0) {
           await this.#waitForProgress();
           continue;
@@ -157,7 +160,7 @@ export class Worker<Event extends WebhookEvent, Tx> {
         this.#averageMs += (performance.now() - startedAt - this.#averageMs) / Math.min(this.#samples, 32);
         this.#running.delete(job);
         this.#startReady();
-        this.#bell.ring();
+        if (this.#wantsRoom) this.#bell.ring();
       })
       .then((handled) => {
         if (handled) this.handled++;

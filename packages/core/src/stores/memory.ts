@@ -1,3 +1,4 @@
+import { DueHeap } from "../due-heap";
 import { toText } from "../json";
 import {
   ABANDONED_AFTER_MS,
@@ -7,7 +8,7 @@ import {
   type StoredEvent,
   type TransactionalStore,
 } from "./contract";
-import { DueHeap, SortedText } from "./memory-collections";
+import { SortedText } from "./sorted-text";
 
 interface Row {
   key: string;

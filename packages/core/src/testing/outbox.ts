@@ -1,4 +1,5 @@
 import { unlessAborted, withTimeLimit } from "../clock";
+import { DueHeap } from "../due-heap";
 import { demand } from "../options";
 import { afterAttempt, type RetryPolicy } from "../retry-policy";
 import { seededRandom } from "./random";
@@ -80,7 +81,13 @@ export function createOutbox<Event>(definition: OutboxDefinition<Event>): Outbox
   const random = seededRandom(definition.seed ?? 1);
   const deliveries: DeliveryRecord<Event>[] = [];
   const waiting = new Set<Attempt<Event>>();
+  let timeline = new DueHeap<Attempt<Event>>();
   let target: DeliveryTarget | undefined;
+
+  function queue(attempt: Attempt<Event>): void {
+    waiting.add(attempt);
+    timeline.push(attempt.dueAt, attempt);
+  }
 
   async function post(delivery: SignedDelivery): Promise<number | "no_answer"> {
     const to = target as DeliveryTarget;
@@ -108,10 +115,10 @@ export function createOutbox<Event>(definition: OutboxDefinition<Event>): Outbox
     const next = afterAttempt(retryPolicy, { attempt: number, status });
     if (next.outcome === "delivered") {
       record.status = "delivered";
-      if (!extra && random() < duplicateRate) waiting.add({ ...attempt, dueAt: clock.now(), extra: true });
+      if (!extra && random() < duplicateRate) queue({ ...attempt, dueAt: clock.now(), extra: true });
     } else if (!extra && next.outcome === "retry") {
       const delayMs = next.delayMs ?? definition.delaysMs?.[number - 1] ?? 0;
-      waiting.add({ record, number: number + 1, dueAt: clock.now() + delayMs, extra });
+      queue({ record, number: number + 1, dueAt: clock.now() + delayMs, extra });
     } else if (!extra && next.outcome !== "retry") {
       record.status = next.outcome;
     }
@@ -119,15 +126,15 @@ export function createOutbox<Event>(definition: OutboxDefinition<Event>): Outbox
   }
 
   async function sendUntil(end: number): Promise<void> {
-    while (waiting.size > 0) {
-      const nextAt = [...waiting].reduce((soonest, { dueAt }) => Math.min(soonest, dueAt), Infinity);
+    for (let nextAt = timeline.nextAt; nextAt !== undefined; nextAt = timeline.nextAt) {
       if (nextAt > Math.max(end, clock.now())) return;
       clock.advance(Math.max(0, nextAt - clock.now()));
-      const due = [...waiting]
-        .filter(({ dueAt }) => dueAt <= clock.now())
-        .map((attempt) => ({ attempt, rank: definition.reorder ? random() : attempt.dueAt }))
-        .sort((a, b) => a.rank - b.rank);
-      for (const { attempt } of due) if (waiting.delete(attempt)) await send(attempt);
+      const due: { attempt: Attempt<Event>; rank: number }[] = [];
+      for (let attempt = timeline.pop(clock.now()); attempt; attempt = timeline.pop(clock.now())) {
+        due.push({ attempt, rank: definition.reorder ? random() : 0 });
+      }
+      for (const { attempt } of due.sort((a, b) => a.rank - b.rank))
+        if (waiting.delete(attempt)) await send(attempt);
     }
   }
 
@@ -145,14 +152,15 @@ export function createOutbox<Event>(definition: OutboxDefinition<Event>): Outbox
       const dropped = random() < dropRate;
       const record: DeliveryRecord<Event> = { event, status: dropped ? "dropped" : "pending", answers: [] };
       deliveries.push(record);
-      if (!dropped) waiting.add({ record, number: 1, dueAt: clock.now(), extra: false });
+      if (!dropped) queue({ record, number: 1, dueAt: clock.now(), extra: false });
     },
     resend(record) {
-      waiting.add({ record, number: record.answers.length + 1, dueAt: clock.now(), extra: true });
+      queue({ record, number: record.answers.length + 1, dueAt: clock.now(), extra: true });
     },
     dropPending() {
       for (const { record, extra } of waiting) if (!extra) record.status = "dropped";
       waiting.clear();
+      timeline = new DueHeap();
     },
     async advance(ms = 0) {
       const end = clock.now() + ms;
