@@ -299,6 +299,7 @@ test("with the store stalled, a bounded number wait and the rest get 503 at once
   const { inbox, log } = setUp(stalled, { maxInFlight: 10 });
   const answers = range(100).map((n) => deliver(inbox, { id: `e${n}` }));
   await until(() => expect(log.codes()).toEqual(Array(90).fill("overloaded")));
+  expect(await Promise.race([answers[0], sleep(20, "unanswered")])).toBe("unanswered");
   release.open();
   expect((await Promise.all(answers)).filter((status) => status === 200)).toHaveLength(10);
   expect(await deliver(inbox, { id: "later" })).toBe(200);
