@@ -6,7 +6,7 @@ import type {
   TokenSource,
   WebhookEvent,
 } from "@hooks/core";
-import { createApi, demand, isObject, nonBlank, wholeNumber } from "@hooks/core/provider";
+import { createApi, demand, isObject, nonBlank, refuseTypos, wholeNumber } from "@hooks/core/provider";
 import { type BottariCatchUpOptions, type BottariChange, type BottariReadOptions, catchUp } from "./catch-up";
 import { canonicalId } from "./ids";
 import { API_VERSION } from "./query";
@@ -43,6 +43,7 @@ export interface BottariClient {
 export function bottariClient(options: BottariClientOptions): BottariClient {
   demand(isObject(options as unknown), "`bottariClient` takes an object, such as `{ token }`.");
   const { baseUrl = "https://api.bottari.ai/v1", clock = Date } = options;
+  refuseTypos(options, "token baseUrl");
   const api = createApi({
     ...options,
     provider: "Bottari",
@@ -53,6 +54,7 @@ export function bottariClient(options: BottariClientOptions): BottariClient {
   });
 
   function readerFor(read: BottariReadOptions): Reader {
+    refuseTypos(read, "dataSourceId since trash overlapMs onProgress");
     const dataSourceId = nonBlank("dataSourceId", read?.dataSourceId).trim();
     const leastOverlapMs = bottariRetryPolicy.catchUp.overlapMs;
     const { trash = "all", overlapMs = leastOverlapMs, onProgress } = read;

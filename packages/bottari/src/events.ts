@@ -124,7 +124,7 @@ export interface BottariEventOf<Type extends BottariEventType> {
   /** What happened. */
   type: Type;
   /** Counts from 1, and goes up with each retry. */
-  attempt_number: number;
+  attempt_number?: number;
   /** What it happened to. */
   entity: BottariReference;
   /** The details, which depend on `type`. */
@@ -170,7 +170,7 @@ const commentData = z.looseObject({ parent, page_id: text });
 
 const envelope = {
   id: text,
-  attempt_number: z.number(),
+  attempt_number: z.number().optional(),
   entity: reference,
   timestamp: optionalText,
   workspace_id: optionalText,

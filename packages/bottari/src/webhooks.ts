@@ -1,5 +1,12 @@
 import type { SecretSource, SignatureCheck, Webhooks, WebhooksOptions } from "@hooks/core";
-import { defineWebhooks, demand, eventReader, isObject, type SignatureScheme } from "@hooks/core/provider";
+import {
+  defineWebhooks,
+  demand,
+  eventReader,
+  isObject,
+  refuseTypos,
+  type SignatureScheme,
+} from "@hooks/core/provider";
 import { compile, validate, type ZodType } from "zod";
 import { type BottariEvent, type BottariKnownEvent, bottariEventSchemas } from "./events";
 import { bottariRetryPolicy } from "./retry-policy";
@@ -80,6 +87,7 @@ function handshakeToken({ id, verification_token: token }: Record<string, unknow
  */
 export function bottariWebhooks(options: BottariWebhooksOptions): Webhooks<BottariEvent> {
   demand(isObject(options as unknown), "`bottariWebhooks` takes an object, such as `{ secret }`.");
+  refuseTypos(options, "secret now signature onHandshake");
   const { secret, now, signature = {}, onHandshake } = options;
   demand(
     typeof signature === "function" || isObject(signature),

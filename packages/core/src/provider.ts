@@ -32,6 +32,7 @@ export {
 export { isObject } from "./json";
 export type { MirrorContext, MirrorStep, MirrorTask, RowEffect, Wake } from "./mirror/source";
 export { demand, nonBlank, wholeNumber } from "./options";
+export { refuseTypos } from "./typos";
 export { type EventSchema, eventReader } from "./verify/event-reader";
 export type { SignatureClaim, SignatureScheme } from "./verify/signature";
 export { defineWebhooks, type WebhooksDefinition } from "./verify/webhooks";

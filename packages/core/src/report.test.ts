@@ -13,7 +13,9 @@ test("of a handler's error the default logs the name, code and frames, and never
   const lines = captureLog();
   const error = Object.assign(new RangeError("private\n    at private (file.js:1:1)"), { code: "E_BAD" });
   reporter("acme")(error, { kind: "handler" });
-  expect(lines()[0]).toMatch(/^\[hooks\] "acme" handler: RangeError E_BAD\n\s+at .*report\.test\.ts/);
+  expect(lines()[0]).toMatch(
+    /^\[hooks\] "acme" handler: RangeError E_BAD \(pass `onError` to see its message\)\n\s+at .*report\.test\.ts/,
+  );
   expect(lines()[0]).not.toContain("private");
 });
 

@@ -50,7 +50,8 @@ function throttledLog(): OnError {
     }
     kinds.set(key, { loggedAt: Date.now(), skipped: 0 });
     const skipped = last?.skipped ? ` (and ${last.skipped} like it since the last line)` : "";
-    const frames = error instanceof HooksError ? "" : stackFrames(error);
+    const frames =
+      error instanceof HooksError ? "" : ` (pass \`onError\` to see its message)${stackFrames(error)}`;
     console.error(`[hooks] ${JSON.stringify(name)} ${kind}: ${safeSummary(error)}${skipped}${frames}`);
   };
 }

@@ -1,5 +1,5 @@
 import type { ClientOptions, TokenSource } from "@hooks/core";
-import { createApi, demand, isObject, nonBlank } from "@hooks/core/provider";
+import { createApi, demand, isObject, nonBlank, refuseTypos } from "@hooks/core/provider";
 import { catchUp, type FinchnodeCatchUp, type FinchnodeCatchUpOptions } from "./catch-up";
 import type { FeedOptions } from "./catch-up/selection";
 import type { FeedId, RecordChange } from "./changes";
@@ -133,6 +133,7 @@ function changes(call: Call, feed: FeedId, from: string | undefined): CursorIter
  */
 export function finchnodeClient(options: FinchnodeClientOptions): FinchnodeClient {
   demand(isObject(options), "`finchnodeClient` takes `{ apiKey }`.");
+  refuseTypos(options, "apiKey baseUrl");
   const { apiKey, baseUrl = "https://api.finchnode.com/api/v1", ...rest } = options;
   const api = createApi({
     ...rest,

@@ -5,6 +5,7 @@ import {
   eventReader,
   HooksError,
   isObject,
+  refuseTypos,
   type SignatureClaim,
 } from "@hooks/core/provider";
 import { compile, validate, type ZodType } from "zod";
@@ -68,6 +69,7 @@ function eventId({ id }: Record<string, unknown>, header: (name: string) => stri
  */
 export function finchnodeWebhooks(options: FinchnodeWebhooksOptions): Webhooks<FinchnodeEvent> {
   demand(isObject(options), "`finchnodeWebhooks` takes `{ secret }`.");
+  refuseTypos(options, "secret now toleranceMs");
   return defineWebhooks<FinchnodeKnownEvent>({
     name: "finchnode",
     secret: options.secret,

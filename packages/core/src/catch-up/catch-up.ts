@@ -3,6 +3,7 @@ import { demand, nonBlank } from "../options";
 import type { Store } from "../stores/contract";
 import { demandStore, guarded } from "../stores/guard";
 import { encodeKey } from "../stores/keys";
+import { refuseTypos } from "../typos";
 import { deleteState, type FeedState, type SavedValue, StateView } from "./state";
 
 /** Changes, with the position that is reached once the caller has finished with them. */
@@ -50,8 +51,10 @@ export interface CatchUp<Change> extends AsyncIterable<Change> {
 /** Turns a feed into an iterator with saved positions. `forget` takes a key, to forget only what is below it. */
 export function createCatchUp<Change>(
   feed: Feed<Change>,
-  { store, name }: PositionOptions,
+  position: PositionOptions,
 ): CatchUp<Change> & { forget(below?: readonly string[]): Promise<void> } {
+  refuseTypos(position, "store name signal onProgress");
+  const { store, name } = position;
   if (store !== undefined) {
     demandStore(store);
     demand(

@@ -4,6 +4,7 @@ import { errorLabel, HooksError } from "../errors";
 import { parseJson } from "../json";
 import { cleanCredential, demand, wholeNumber } from "../options";
 import type { HttpAnswer } from "../platform";
+import { refuseTypos } from "../typos";
 import { type Fetch, sendWithFetch } from "./fetch";
 import { LONGEST_HOLD_MS, Pacer, retryAfterMs } from "./pacer";
 
@@ -106,12 +107,13 @@ function adviceFor(status: number): string {
   if (status === 401) return "Check that the token is right and has not been revoked.";
   if (status === 403) return "Check what the token is allowed to read.";
   if (status === 404) return "Check the id, `baseUrl` and the token's environment.";
-  return status < 500 ? "The same request will be refused again." : "Try again later.";
+  return status < 500 ? "Check the ids, and that `baseUrl` ends in the API's path." : "Try again later.";
 }
 
 /** Builds the HTTP layer of a provider's client. It does no I/O until the first request. */
 export function createApi(definition: ApiDefinition): Api {
   const { provider, token: source, clock = systemClock, retryStatuses = [] } = definition;
+  refuseTypos(definition, "fetch timeoutMs maxRetries maxWaitMs clock");
   const baseUrl = cleanBaseUrl(definition.baseUrl);
   const timeoutMs = wholeNumber("timeoutMs", definition.timeoutMs ?? 30_000);
   const maxRetries = wholeNumber("maxRetries", definition.maxRetries ?? 5, 0);

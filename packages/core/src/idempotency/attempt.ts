@@ -1,6 +1,7 @@
 import { HooksError } from "../errors";
 import { wholeNumber } from "../options";
 import type { Report } from "../report";
+import { refuseTypos } from "../typos";
 import { DEFAULT_LEASE_MS, type Lease, leaseLost } from "./lease";
 
 /**
@@ -34,6 +35,7 @@ const DEFAULT_RETENTION_MS = 30 * 86_400_000;
 const CENTURY_MS = 36_500 * 86_400_000;
 
 export function claimLimits(options: ClaimOptions, windowMs = 1): ClaimLimits {
+  refuseTypos(options, "leaseMs handlerTimeoutMs retentionMs");
   const { retentionMs = Math.max(DEFAULT_RETENTION_MS, windowMs) } = options;
   if (retentionMs < windowMs && windowMs > 1) {
     throw new HooksError(

@@ -11,6 +11,7 @@ import type { TransactionalStore } from "../stores/contract";
 import { demandTransactional, guarded } from "../stores/guard";
 import { escapePart } from "../stores/keys";
 import { operationsOf } from "../stores/operations";
+import { refuseTypos } from "../typos";
 import type { WebhookEvent } from "../verify/webhooks";
 import { type InboxControls, inboxControls } from "./held-events";
 import type { InboxHandler, Queue } from "./job";
@@ -92,6 +93,8 @@ export function createInbox<Event extends WebhookEvent, Tx>(
   options: InboxOptions<Event, Tx>,
 ): Inbox<Event, Tx> {
   const settings = endpointSettings(options);
+  refuseTypos(options, "key maxAttempts backoffMs");
+  demand(!("handler" in options), "An inbox takes no `handler`. Pass it to `inbox.work` or `inbox.drain`.");
   const { store, webhooks } = options;
   demandTransactional<Tx>(store, "The inbox");
   demand(
@@ -128,9 +131,10 @@ export function createInbox<Event extends WebhookEvent, Tx>(
     }
   }
 
-  function newWorker(handler: InboxHandler<Event, Tx>, { concurrency = 10 }: WorkOptions): Worker<Event, Tx> {
+  function newWorker(handler: InboxHandler<Event, Tx>, work: WorkOptions): Worker<Event, Tx> {
     demand(typeof handler === "function", "The inbox needs a handler function.");
-    return new Worker(queue, handler, wholeNumber("concurrency", concurrency, 1, 10_000));
+    refuseTypos(work, "concurrency signal pollMs budgetMs");
+    return new Worker(queue, handler, wholeNumber("concurrency", work.concurrency ?? 10, 1, 10_000));
   }
 
   async function run(

@@ -7,6 +7,7 @@ import { demand, MAX_TIMER_MS, nonBlank, wholeNumber } from "../options";
 import { reporter } from "../report";
 import { demandTransactional } from "../stores/guard";
 import { operationsOf } from "../stores/operations";
+import { refuseTypos } from "../typos";
 import { forgetState } from "./forget";
 import { type LastEvent, type Layout, layoutOf, readOverview } from "./layout";
 import { Pass, type PassSettings } from "./pass";
@@ -47,6 +48,7 @@ const toDate = (ms: number | undefined): Date | undefined => (ms === undefined ?
  * ```
  */
 export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, Event, Tx>): Mirror<Event> {
+  refuseTypos(options, "source store name apply intervalMs compareIntervalMs leaseMs onError now");
   const { source, store, apply, now = () => Date.now() } = options;
   demand(typeof source?.read === "function", "`source` must be the result of a client's `source()`.");
   demandTransactional<Tx>(store, "A mirror");
@@ -150,7 +152,9 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
       for (const bell of loops) bell.ring();
     },
 
-    async sync({ budgetMs = DEFAULT_BUDGET_MS, signal } = {}) {
+    async sync(limits = {}) {
+      refuseTypos(limits, "budgetMs signal");
+      const { budgetMs = DEFAULT_BUDGET_MS, signal } = limits;
       const {
         errors,
         starved: _,

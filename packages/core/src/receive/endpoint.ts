@@ -9,6 +9,7 @@ import { toBytes } from "../json";
 import { demand, nonBlank, wholeNumber } from "../options";
 import { type ErrorContext, type OnError, type Report, reporter } from "../report";
 import { encodeKey } from "../stores/keys";
+import { refuseTypos } from "../typos";
 import { exactBody, refuseCompressed } from "../verify/body";
 import { readHeader } from "../verify/headers";
 import type { WebhookEvent, Webhooks } from "../verify/webhooks";
@@ -91,6 +92,7 @@ function retriedStatus(status = 500): number {
 export function endpointSettings<Event extends WebhookEvent>(
   options: EndpointOptions<Event>,
 ): EndpointSettings {
+  refuseTypos(options, "webhooks store name scope onError maxBodyBytes maxInFlight deadlineMs waitUntil");
   const webhooks = options?.webhooks;
   demand(
     typeof webhooks?.verify === "function",
@@ -201,21 +203,29 @@ export function createEndpoint<Event extends WebhookEvent>(
       try {
         waitUntil?.(work);
       } catch (error) {
-        report(error, { kind: "handler" });
+        const message = `\`waitUntil\` threw (${errorLabel(error)}). Wrap a method, as in \`(work) => ctx.waitUntil(work)\`.`;
+        report(new HooksError("invalid_option", message), { kind: "handler" });
       }
     });
   }
 
   return {
     handle,
-    async fetch(request) {
-      const { status, headers, body } = await handle({
-        method: request.method,
-        url: request.url,
-        headers: request.headers,
+    fetch(request) {
+      // Thrown, since a framework that passes something else would never read the answer.
+      demand(
+        typeof request?.headers?.get === "function",
+        "`fetch` takes a web Request. In Express or node:http use `toNodeHandler(endpoint)`; in Hono pass `c.req.raw`.",
+      );
+      const { method, url, headers } = request;
+      return handle({
+        method,
+        url,
+        headers,
         readBody: (maxBytes) => readRequestBody(request, maxBytes),
-      });
-      return new Response(body || null, { status, headers });
+      }).then(
+        (answer) => new Response(answer.body || null, { status: answer.status, headers: answer.headers }),
+      );
     },
     close() {
       closed ??= new Promise((resolve) => {

@@ -37,7 +37,7 @@ export function guarded<T>(call: () => Promise<T>): Promise<T> {
 export function demandStore(store: Store | undefined): void {
   demand(
     typeof store?.claim === "function",
-    "`store` must be a store, such as `sqliteStore(db)` or `postgresStore(pool)`, not the database client itself.",
+    "`store` must be a store, such as `sqliteStore(db)` or `postgresStore(pool)`, not the database client itself or a promise.",
   );
 }
 

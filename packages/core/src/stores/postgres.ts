@@ -15,8 +15,10 @@
  *
  * @module
  */
+
 import { HooksError } from "../errors";
 import { demand, wholeNumber } from "../options";
+import { refuseTypos } from "../typos";
 import type {
   ClaimResult,
   Settlement,
@@ -99,12 +101,14 @@ async function setUp(connections: Connections<PostgresClient>, schema: string): 
  */
 export function postgresStore<Client extends PostgresClient>(
   pool: PostgresPool<Client>,
-  { schema = DEFAULT_SCHEMA, lockTimeoutMs = 5000, idleTimeoutMs = 10_000 }: PostgresStoreOptions = {},
+  options: PostgresStoreOptions = {},
 ): TransactionalStore<Client> {
   demand(
     typeof pool?.connect === "function" && !("connectionParameters" in pool),
     "`postgresStore` takes a `pg` Pool, not a single Client or a connection string.",
   );
+  refuseTypos(options, "schema lockTimeoutMs idleTimeoutMs");
+  const { schema = DEFAULT_SCHEMA, lockTimeoutMs = 5000, idleTimeoutMs = 10_000 } = options;
   const s = quoteSchema(schema);
   const connections = Connections.of(pool);
   const ready = onFirstUse(() => setUp(connections, schema));

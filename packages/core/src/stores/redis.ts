@@ -14,8 +14,10 @@
  *
  * @module
  */
+
 import { HooksError } from "../errors";
 import { demand } from "../options";
+import { refuseTypos } from "../typos";
 import {
   ABANDONED_AFTER_MS,
   type ClaimResult,
@@ -77,10 +79,9 @@ const tagged = (value: string | null): string => (value === null ? "" : `=${valu
  *
  * @param client - An `ioredis` client or cluster, or a connected `redis` client or cluster.
  */
-export function redisStore(
-  client: IoredisClient | NodeRedisClient,
-  { prefix = "hooks", allowEviction = false }: RedisStoreOptions = {},
-): Store {
+export function redisStore(client: IoredisClient | NodeRedisClient, options: RedisStoreOptions = {}): Store {
+  refuseTypos(options, "prefix allowEviction");
+  const { prefix = "hooks", allowEviction = false } = options;
   demand(
     typeof client?.on === "function",
     "`redisStore` takes an `ioredis` or `redis` client, not a URL or a promise.",

@@ -17,6 +17,8 @@ export function exactBody(body: unknown): string | Uint8Array {
   if (ArrayBuffer.isView(body)) return new Uint8Array(body.buffer, body.byteOffset, body.byteLength);
   // Not `instanceof`, which fails for a buffer from another realm, as under Jest.
   if (/ArrayBuffer]$/.test(Object.prototype.toString.call(body))) return new Uint8Array(body as ArrayBuffer);
+  if (body instanceof Promise)
+    throw new HooksError("body_not_raw", "The body is a promise. Add `await`.", { status: 500 });
   throw bodyNotRaw();
 }
 

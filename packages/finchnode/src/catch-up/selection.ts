@@ -1,4 +1,4 @@
-import { demand, wholeNumber } from "@hooks/core/provider";
+import { demand, refuseTypos, wholeNumber } from "@hooks/core/provider";
 import { type Call, getAllowedCategories, isId } from "../endpoints";
 import { type Category, finchnodeRecordSchemas } from "../records";
 
@@ -31,7 +31,9 @@ export class Selection {
   readonly categories: ReadonlySet<string> | undefined;
   readonly concurrency: number;
 
-  constructor({ subjects, categories, concurrency = 4 }: FeedOptions) {
+  constructor(options: FeedOptions) {
+    refuseTypos(options, "subjects categories concurrency");
+    const { subjects, categories, concurrency = 4 } = options;
     this.subjects = setOf("subjects", subjects, (subject) => subject.trim());
     this.categories = setOf("categories", categories, (category) => category.trim().toLowerCase());
     this.concurrency = wholeNumber("concurrency", concurrency, 1, 64);
