@@ -30,6 +30,9 @@ export function toNodeHandler(
     const { status, headers, body } = await endpoint.handle(fromNodeRequest(request));
     // A framework's own time-out may have answered already.
     if (response.headersSent) return;
-    response.writeHead(status, { ...headers, "content-length": Buffer.byteLength(body) }).end(body);
+    // Measurably quicker than `writeHead`, and Node adds the length.
+    response.statusCode = status;
+    for (const name in headers) response.setHeader(name, headers[name] as string);
+    response.end(body);
   };
 }

@@ -1,6 +1,7 @@
 import { soon } from "../clock";
 
 const MAX_ITEMS = 1000;
+const NEVER_SPLIT_ITEMS = 32;
 const MAX_BYTES = 4 * 1024 * 1024;
 /** A batch that takes this long may be on a dead connection, so the next one stops waiting for it. */
 const OVERTAKE_AFTER_MS = 1000;
@@ -26,6 +27,8 @@ export function batched<Item, Result>(
 ): (item: Item) => Promise<Result> {
   let queue: Waiter<Item, Result>[] = [];
   let scheduled = false;
+  /** The size of the batch that the queue waited behind, if it did. */
+  let lastSize = Infinity;
   let latest: { startedAt: number } | undefined;
 
   function schedule(): void {
@@ -42,13 +45,15 @@ export function batched<Item, Result>(
     const positions = new Map<string, number>();
     const waiting = queue;
     let size = 0;
+    // Busy callers settle into two groups that take turns. Only if those are even do both sides stay busy.
+    const most = Math.min(MAX_ITEMS, Math.max(NEVER_SPLIT_ITEMS, (waiting.length + lastSize) / 2));
     queue = [];
     for (const waiter of waiting) {
       const name = key?.(waiter.item);
       const position = name === undefined ? undefined : positions.get(name);
       if (position !== undefined && repeat) {
         repeats.push([waiter, position]);
-      } else if (position !== undefined || firsts.length >= MAX_ITEMS || size >= MAX_BYTES) {
+      } else if (position !== undefined || firsts.length >= most || size >= MAX_BYTES) {
         queue.push(waiter);
       } else {
         if (name !== undefined) positions.set(name, firsts.length);
@@ -69,6 +74,7 @@ export function batched<Item, Result>(
       for (const [waiter] of repeats) waiter.reject(error);
     }
     if (latest === batch) latest = undefined;
+    lastSize = queue.length > 0 ? firsts.length : Infinity;
     schedule();
   }
 
