@@ -1,23 +1,27 @@
+interface Entry<Value> {
+  at: number;
+  order: number;
+  value: Value;
+}
+
+function isEarlier<Value>(a: Entry<Value> | undefined, b: Entry<Value> | undefined): boolean {
+  return a !== undefined && b !== undefined && (a.at < b.at || (a.at === b.at && a.order < b.order));
+}
+
 /** A binary heap that gives back values by time, and in order of arrival within one time. */
 export class DueHeap<Value> {
-  readonly #entries: { at: number; order: number; value: Value }[] = [];
+  readonly #entries: Entry<Value>[] = [];
   #arrivals = 0;
 
-  #swapIfEarlier(child: number, parent: number): boolean {
-    if (!this.#isEarlier(child, parent)) return false;
-    const entries = this.#entries;
-    [entries[child], entries[parent]] = [entries[parent] as never, entries[child] as never];
-    return true;
-  }
-
-  #isEarlier(i: number, j: number): boolean {
-    const [a, b] = [this.#entries[i], this.#entries[j]];
-    return a !== undefined && b !== undefined && (a.at - b.at || a.order - b.order) < 0;
-  }
-
   push(at: number, value: Value, order = this.#arrivals++): void {
-    let index = this.#entries.push({ at, order, value }) - 1;
-    while (index > 0 && this.#swapIfEarlier(index, (index - 1) >> 1)) index = (index - 1) >> 1;
+    const entries = this.#entries;
+    const entry = { at, order, value };
+    let gap = entries.length;
+    while (gap > 0 && isEarlier(entry, entries[(gap - 1) >> 1])) {
+      entries[gap] = entries[(gap - 1) >> 1] as Entry<Value>;
+      gap = (gap - 1) >> 1;
+    }
+    entries[gap] = entry;
   }
 
   /** The time of the earliest value. */
@@ -27,15 +31,19 @@ export class DueHeap<Value> {
 
   /** Removes the earliest value, if its time is at most `until`. */
   pop(until: number): Value | undefined {
-    const first = this.#entries[0];
+    const entries = this.#entries;
+    const first = entries[0];
     if (first === undefined || first.at > until) return undefined;
-    const last = this.#entries.pop() as typeof first;
-    if (last !== first) this.#entries[0] = last;
-    for (let parent = 0; ; ) {
-      const left = 2 * parent + 1;
-      const child = this.#isEarlier(left + 1, left) ? left + 1 : left;
-      if (!this.#swapIfEarlier(child, parent)) return first.value;
-      parent = child;
+    const last = entries.pop() as Entry<Value>;
+    if (last === first) return first.value;
+    let gap = 0;
+    for (let child = 1; child < entries.length; child = 2 * gap + 1) {
+      if (isEarlier(entries[child + 1], entries[child])) child++;
+      if (!isEarlier(entries[child], last)) break;
+      entries[gap] = entries[child] as Entry<Value>;
+      gap = child;
     }
+    entries[gap] = last;
+    return first.value;
   }
 }

@@ -75,9 +75,9 @@ END $$;
 
 -- Gives the positions, from 1, of the settlements whose token no longer held. 'kept' is 'done' with the
 -- body left in place, and 'refund' is 'pending' as if the attempt had not been made.
-CREATE FUNCTION ${s}.settle(keys text[], tokens text[], targets text[], after_ms float8[], errors text[])
+CREATE FUNCTION ${s}.settle(spaced_keys text, kinds int[], tokens text[], targets text[], after_ms float8[], errors text[])
 ${header("int[]", "nestloop", "mergejoin")} AS $$
-DECLARE moment timestamptz := clock_timestamp(); held int[];
+DECLARE moment timestamptz := clock_timestamp(); keys text[] := string_to_array(spaced_keys, ' '); held int[];
 BEGIN
   WITH settled AS (
     UPDATE ${s}.claims c SET
@@ -89,9 +89,11 @@ BEGIN
       error = CASE WHEN r.target NOT IN ('done', 'kept') THEN coalesce(r.error, c.error) END,
       order_key = CASE WHEN r.target <> 'done' THEN c.order_key END,
       body = CASE WHEN r.target <> 'done' THEN c.body END
-    FROM unnest(keys, tokens, targets, after_ms, errors) WITH ORDINALITY r (key, token, target, ms, error, n)
-    WHERE c.key = ANY (keys) AND c.key = r.key AND c.token = r.token
-    RETURNING r.n)
+    FROM unnest(keys, kinds) WITH ORDINALITY k (key, kind, n)
+    JOIN unnest(tokens, targets, after_ms, errors) WITH ORDINALITY r (token, target, ms, error, kind) USING (kind)
+    -- With a plain = the planner may join on the token, which a whole batch shares.
+    WHERE c.key = ANY (keys) AND c.key = k.key AND c.token IS NOT DISTINCT FROM r.token
+    RETURNING k.n)
   SELECT ARRAY(SELECT n FROM settled) INTO held;
   IF cardinality(held) = cardinality(keys) THEN RETURN '{}'; END IF;
   RETURN ARRAY(SELECT generate_series(1, cardinality(keys)) EXCEPT SELECT unnest(held));

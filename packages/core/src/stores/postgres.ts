@@ -56,13 +56,27 @@ function byKey<Item extends { key: string }>(items: readonly Item[]): Item[] {
   return items.toSorted((a, b) => (a.key < b.key ? -1 : 1));
 }
 
+/** Most of a batch shares a token and an ending, so each such kind is sent once and keys point at theirs. */
 function settleValues(settlements: readonly Settlement[]): unknown[] {
+  const targetOf = ({ to, keepBody, refund }: Settlement): string =>
+    refund ? "refund" : keepBody ? "kept" : to;
+  const kinds: Settlement[] = [];
+  const kindNumbers = settlements.map((each) => {
+    const last = kinds.at(-1);
+    const isSame =
+      last?.token === each.token &&
+      last.afterMs === each.afterMs &&
+      last.error === each.error &&
+      targetOf(last) === targetOf(each);
+    return isSame ? kinds.length : kinds.push(each);
+  });
   return [
-    settlements.map(({ key }) => key),
-    settlements.map(({ token }) => token),
-    settlements.map(({ to, keepBody, refund }) => (refund ? "refund" : keepBody ? "kept" : to)),
-    settlements.map(({ afterMs }) => afterMs),
-    settlements.map(({ error }) => error ?? null),
+    settlements.map(({ key }) => key).join(" "),
+    `{${kindNumbers}}`,
+    kinds.map(({ token }) => token),
+    kinds.map(targetOf),
+    kinds.map(({ afterMs }) => afterMs),
+    kinds.map(({ error }) => error ?? null),
   ];
 }
 
@@ -119,8 +133,8 @@ export function postgresStore<Client extends PostgresClient>(
     SET LOCAL hooks.in_transaction = 'yes';
     DECLARE hooks_guard CURSOR WITH HOLD FOR SELECT ${s}.refuse_commit()`;
   const finish = `SELECT CASE WHEN current_setting('hooks.in_transaction', true) IS DISTINCT FROM 'yes' THEN 'ended'
-    WHEN ${s}.settle($1, $2, $3, $4, $5) <> '{}' THEN 'lost'
-    WHEN $6::text[] = '{}' OR ${s}.write_state($6, $7, $8, $9) THEN 'held' END AS outcome`;
+    WHEN ${s}.settle($1, $2, $3, $4, $5, $6) <> '{}' THEN 'lost'
+    WHEN $7::text[] = '{}' OR ${s}.write_state($7, $8, $9, $10) THEN 'held' END AS outcome`;
 
   async function query<Row>(text: string, ...values: unknown[]): Promise<Row[]> {
     await ready();

@@ -17,12 +17,14 @@ export function readHeader(headers: HeaderSource, name: string): string | undefi
     }
   } else {
     value = headers[name];
+    if (typeof value === "string") return value.trim() || undefined;
     if (value === undefined) {
       for (const key in headers) {
         if (key.length === name.length && key.toLowerCase() === name) value ??= headers[key];
       }
     }
   }
+  if (value === undefined) return undefined;
   return (Array.isArray(value) ? value.join(",") : String(value ?? "")).trim() || undefined;
 }
 

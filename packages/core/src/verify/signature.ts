@@ -62,6 +62,11 @@ function equalInConstantTime(expected: string, given: string): boolean {
   return difference === 0;
 }
 
+function anyMatch(expected: readonly string[], given: readonly string[]): boolean {
+  for (const ours of expected) for (const theirs of given) if (equalInConstantTime(ours, theirs)) return true;
+  return false;
+}
+
 function refusal(code: string, message: string, headers: HeaderSource): HooksError {
   return new HooksError(code, `${message} ${signatureHeaderHint(headers)}`, { status: 401 });
 }
@@ -117,12 +122,12 @@ export function hmacVerifier(scheme: SignatureScheme, now: () => number): Verifi
   }
 
   function judge(claim: SignatureClaim, expected: readonly string[], headers: HeaderSource): undefined {
-    const matches = (digest: string): boolean => expected.some((each) => equalInConstantTime(each, digest));
     // Providers write digests canonically, so the other spellings cost only those who use them.
-    if (!claim.digests.some(matches)) {
+    if (!anyMatch(expected, claim.digests)) {
       const wellFormed = claim.digests.filter((digest) => digestForm.test(digest));
       if (wellFormed.length === 0) throw malformed(headers);
-      if (!wellFormed.some((digest) => matches(canonical(digest, encoding)))) throw mismatch(headers);
+      const respelt = wellFormed.map((digest) => canonical(digest, encoding));
+      if (!anyMatch(expected, respelt)) throw mismatch(headers);
     }
     if (claim.signedAtMs === undefined) return;
     const skewMs = Math.abs(now() - claim.signedAtMs);
