@@ -58,15 +58,17 @@ const isTrial = flags.quick || flags.profile;
 const resultsFile = join(isTrial ? CACHE : ROOT, "results.json");
 const savedResults = () => (existsSync(resultsFile) ? readJson(resultsFile) : {});
 
+/** Published files must pass the repository's formatter. */
+function format(file) {
+  if (!isTrial)
+    execFileSync("npx", ["biome", "format", "--write", file], { cwd: join(ROOT, "../.."), stdio: "ignore" });
+}
+
 function save(name, result) {
   const results = { ...savedResults(), [name]: result };
   const ordered = Object.fromEntries(cases.map((each) => [each.name, results[each.name]]));
   writeFileSync(resultsFile, `${JSON.stringify(ordered, null, 2)}\n`);
-  if (!isTrial)
-    execFileSync("npx", ["biome", "format", "--write", resultsFile], {
-      cwd: join(ROOT, "../.."),
-      stdio: "ignore",
-    });
+  format(resultsFile);
 }
 
 async function runCases(chosen) {
@@ -107,4 +109,8 @@ async function runCases(chosen) {
 
 if (!flags["no-run"])
   await runCases(cases.filter(({ group, name }) => names.includes(group) || names.includes(name)));
-if (flags.write) writeDocs(savedResults(), isTrial ? CACHE : join(ROOT, "../../docs"));
+if (flags.write) {
+  const folder = isTrial ? CACHE : join(ROOT, "../../docs");
+  writeDocs(savedResults(), folder);
+  format(join(folder, "performance.md"));
+}
