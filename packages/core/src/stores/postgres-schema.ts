@@ -1,13 +1,10 @@
 import { demand } from "../options";
 import { ABANDONED_AFTER_MS, RECHECK_WAITING_MS } from "./contract";
+import { EXPIRING, OPEN, SET_ASIDE } from "./sql-events";
 
 export const FORMAT_VERSION = 1;
 export const DEFAULT_SCHEMA = "hooks";
 
-/** These are repeated word for word in queries, so that the planner can use the partial indexes. */
-export const OPEN = "queue IS NOT NULL AND status IN ('pending', 'running', 'waiting')";
-export const SET_ASIDE = "body IS NOT NULL AND status IN ('dead', 'done')";
-const EXPIRING = "(status = 'done' OR queue IS NULL)";
 const IN_LINE = "status IN ('pending', 'waiting')";
 
 export function quoteSchema(schema: string): string {

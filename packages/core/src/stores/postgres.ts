@@ -29,15 +29,16 @@ import type {
 } from "./contract";
 import { demandVersion, endedByCallback, guarded, onFirstUse } from "./guard";
 import { Connections, type PostgresClient, type PostgresPool } from "./postgres-pool";
+import { DEFAULT_SCHEMA, FORMAT_VERSION, postgresSchemaSql, quoteSchema } from "./postgres-schema";
 import {
-  DEFAULT_SCHEMA,
-  FORMAT_VERSION,
+  type CountsRow,
+  type EventRow,
+  editClauses,
   OPEN,
-  postgresSchemaSql,
-  quoteSchema,
   SET_ASIDE,
-} from "./postgres-schema";
-import { type CountsRow, type EventRow, editClauses, toCounts, toStoredEvent } from "./sql-events";
+  toCounts,
+  toStoredEvent,
+} from "./sql-events";
 
 export { type PostgresClient, type PostgresPool, postgresSchemaSql };
 
@@ -240,7 +241,7 @@ export function postgresStore<Client extends PostgresClient>(
       return rows.map(toStoredEvent);
     },
     async editEvents(keys, edit) {
-      const { set, where } = editClauses(edit, "due");
+      const { set, where } = editClauses(edit);
       const rows = await query(
         `UPDATE ${s}.claims SET ${set} FROM (SELECT now() + $2::float8 * interval '1 millisecond' AS due) moment
          WHERE key = ANY ($1) AND ${where} RETURNING 1`,

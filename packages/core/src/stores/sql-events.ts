@@ -2,17 +2,22 @@ import type { EventEdit, QueueCounts, StoredEvent } from "./contract";
 
 // What the SQLite and PostgreSQL stores have in common: their tables have the same columns.
 
-/** The SET and WHERE of an edit. `due` is the caller's expression for now plus the retention, if any. */
-export function editClauses({ action }: EventEdit, due: string): { set: string; where: string } {
-  const setAside = "body IS NOT NULL AND status IN ('dead', 'done')";
+// The conditions of the partial indexes. A query must repeat one word for word to use its index, and
+// changing one changes both stored formats.
+export const OPEN = "queue IS NOT NULL AND status IN ('pending', 'running', 'waiting')";
+export const SET_ASIDE = "body IS NOT NULL AND status IN ('dead', 'done')";
+export const EXPIRING = "(status = 'done' OR queue IS NULL)";
+
+/** The SET and WHERE of an edit. The statement supplies `due`: now plus the retention, if any. */
+export function editClauses({ action }: EventEdit): { set: string; where: string } {
   if (action === "erase_error") return { set: "error = NULL", where: "body IS NOT NULL" };
   if (action === "replay") {
-    const set = `status = 'pending', due_at = ${due}, received_at = ${due}, attempts = 0, lapses = 0, error = NULL`;
-    return { set, where: setAside };
+    const set = "status = 'pending', due_at = due, received_at = due, attempts = 0, lapses = 0, error = NULL";
+    return { set, where: SET_ASIDE };
   }
   return {
-    set: `status = 'done', due_at = ${due}, token = NULL, order_key = NULL, error = NULL, body = NULL`,
-    where: action === "discard" ? setAside : "body IS NOT NULL",
+    set: "status = 'done', due_at = due, token = NULL, order_key = NULL, error = NULL, body = NULL",
+    where: action === "discard" ? SET_ASIDE : "body IS NOT NULL",
   };
 }
 

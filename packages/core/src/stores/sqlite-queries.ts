@@ -14,9 +14,17 @@ import {
   type TakenEvent,
   type TakeRequest,
 } from "./contract";
-import { type CountsRow, type EventRow, editClauses, toCounts, toStoredEvent } from "./sql-events";
+import {
+  type CountsRow,
+  type EventRow,
+  EXPIRING,
+  editClauses,
+  OPEN,
+  SET_ASIDE,
+  toCounts,
+  toStoredEvent,
+} from "./sql-events";
 import type { SqliteConnection } from "./sqlite-connection";
-import { EXPIRING, OPEN, SET_ASIDE } from "./sqlite-schema";
 
 // Each function runs inside a transaction that its caller opened, so nothing here can race.
 
@@ -185,7 +193,7 @@ export function findEvents(db: SqliteConnection, query: EventQuery): StoredEvent
 }
 
 export function editEvent(db: SqliteConnection, key: string, edit: EventEdit, now: number): boolean {
-  const { set, where } = editClauses(edit, "due");
+  const { set, where } = editClauses(edit);
   const due = now + ("retentionMs" in edit ? edit.retentionMs : 0);
   return (
     db.run(`UPDATE hooks_claims SET ${set} FROM (SELECT ? AS due) WHERE key = ? AND ${where}`, due, key) > 0

@@ -1,12 +1,8 @@
 import { demandVersion } from "./guard";
+import { EXPIRING, OPEN, SET_ASIDE } from "./sql-events";
 import type { SqliteConnection, SqliteDatabase } from "./sqlite-connection";
 
 const FORMAT_VERSION = 1;
-
-/** These are repeated word for word in queries, which is how SQLite knows to use a partial index. */
-export const OPEN = "queue IS NOT NULL AND status IN ('pending', 'running', 'waiting')";
-export const SET_ASIDE = "body IS NOT NULL AND status IN ('dead', 'done')";
-export const EXPIRING = "(status = 'done' OR queue IS NULL)";
 
 // `waiting` is pending behind a running event with the same order key. `due_at` is the end of the lease,
 // the next attempt, or the expiry of a completed id. The body comes last, so that reads seldom cross it.
