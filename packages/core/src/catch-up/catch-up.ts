@@ -48,11 +48,8 @@ export interface CatchUp<Change> extends AsyncIterable<Change> {
   forget(): Promise<void>;
 }
 
-/** Turns a feed into an iterator with saved positions. `forget` takes a key, to forget only what is below it. */
-export function createCatchUp<Change>(
-  feed: Feed<Change>,
-  position: PositionOptions,
-): CatchUp<Change> & { forget(below?: readonly string[]): Promise<void> } {
+/** Turns a feed into an iterator with saved positions. */
+export function createCatchUp<Change>(feed: Feed<Change>, position: PositionOptions): CatchUp<Change> {
   refuseTypos(position, "store name signal onProgress");
   const { store, name } = position;
   if (store !== undefined) {
@@ -86,8 +83,8 @@ export function createCatchUp<Change>(
     async *[Symbol.asyncIterator]() {
       for await (const page of pages()) for (const change of page) yield change;
     },
-    async forget(below: readonly string[] = []) {
-      if (store) await deleteState(store, (await prefix()) + encodeKey(below));
+    async forget() {
+      if (store) await deleteState(store, await prefix());
     },
   };
 }
