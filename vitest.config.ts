@@ -6,7 +6,7 @@ const packages = fileURLToPath(new URL("./packages", import.meta.url));
 export default defineConfig({
   resolve: {
     alias: [
-      { find: "#platform", replacement: `${packages}/core/src/platform-node` },
+      { find: "#platform", replacement: `${packages}/core/src/platform/node` },
       { find: /^@hooks\/core\/(sqlite|postgres|redis)$/, replacement: `${packages}/core/src/stores/$1` },
       { find: /^@hooks\/core\/(node|fastify|lambda)$/, replacement: `${packages}/core/src/adapters/$1` },
       { find: /^@hooks\/(\w+)(\/.+)?$/, replacement: `${packages}/$1/src$2` },

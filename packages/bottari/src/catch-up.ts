@@ -1,5 +1,5 @@
 import type { CatchUp, PositionOptions } from "@hooks/core";
-import { createCatchUp, demand } from "@hooks/core/provider";
+import { assertOption, createCatchUp } from "@hooks/core/provider";
 import { floorToMinute } from "./query";
 import type { BottariRow } from "./rows";
 import { type Leg, LIVE_KEY, RECENT_TRASH_KEY, type Reader, run, savedLeg } from "./run";
@@ -74,7 +74,7 @@ function sinceMs(since: Date | string): number {
   const isoWithZone = /^\d{4}-\d\d-\d\d([T ][\d:.]+(Z|[+-]\d\d(:?\d\d)?))?$/i;
   const text = typeof since === "string" ? since.trim() : "";
   const time = isoWithZone.test(text) ? Date.parse(text) : (since as Date | null)?.getTime?.();
-  demand(
+  assertOption(
     time !== undefined && time < Date.UTC(10_000, 0),
     "`since` must be a valid Date, or ISO 8601 text with a time zone, such as 2026-01-15T00:00:00Z.",
   );

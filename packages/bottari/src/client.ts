@@ -6,7 +6,17 @@ import type {
   TokenSource,
   WebhookEvent,
 } from "@hooks/core";
-import { createApi, demand, isObject, nonBlank, refuseTypos, wholeNumber } from "@hooks/core/provider";
+import {
+  assertOption,
+  CLIENT_OPTIONS,
+  createApi,
+  isObject,
+  nonBlank,
+  type OptionNames,
+  POSITION_OPTIONS,
+  refuseUnknownOptions,
+  wholeNumber,
+} from "@hooks/core/provider";
 import { type BottariCatchUpOptions, type BottariChange, type BottariReadOptions, catchUp } from "./catch-up";
 import { canonicalId } from "./ids";
 import { API_VERSION } from "./query";
@@ -28,6 +38,13 @@ export interface BottariClient {
   source(options: BottariReadOptions): MirrorSource<BottariChange, WebhookEvent>;
 }
 
+const READ_OPTIONS: OptionNames<BottariReadOptions> = {
+  dataSourceId: true,
+  trash: true,
+  overlapMs: true,
+  onProgress: true,
+};
+
 /**
  * Makes a client of Bottari's API. It does no I/O until something is read.
  *
@@ -41,9 +58,9 @@ export interface BottariClient {
  * ```
  */
 export function bottariClient(options: BottariClientOptions): BottariClient {
-  demand(isObject(options as unknown), "`bottariClient` takes an object, such as `{ token }`.");
+  assertOption(isObject(options as unknown), "`bottariClient` takes an object, such as `{ token }`.");
   const { baseUrl = "https://api.bottari.ai/v1", clock = Date } = options;
-  refuseTypos(options, "token baseUrl");
+  refuseUnknownOptions("bottariClient", options, { ...CLIENT_OPTIONS, token: true });
   const api = createApi({
     ...options,
     provider: "Bottari",
@@ -54,12 +71,14 @@ export function bottariClient(options: BottariClientOptions): BottariClient {
   });
 
   function readerFor(read: BottariReadOptions): Reader {
-    refuseTypos(read, "dataSourceId since trash overlapMs onProgress");
-    const dataSourceId = nonBlank("dataSourceId", read?.dataSourceId).trim();
+    const dataSourceId = nonBlank("dataSourceId", read.dataSourceId).trim();
     const leastOverlapMs = bottariRetryPolicy.catchUp.overlapMs;
     const { trash = "all", overlapMs = leastOverlapMs, onProgress } = read;
-    demand(["all", "recent", "none"].includes(trash), '`trash` must be "all", "recent" or "none".');
-    demand(onProgress === undefined || typeof onProgress === "function", "`onProgress` must be a function.");
+    assertOption(["all", "recent", "none"].includes(trash), '`trash` must be "all", "recent" or "none".');
+    assertOption(
+      onProgress === undefined || typeof onProgress === "function",
+      "`onProgress` must be a function.",
+    );
     return {
       api,
       now: () => clock.now(),
@@ -72,7 +91,18 @@ export function bottariClient(options: BottariClientOptions): BottariClient {
   }
 
   return {
-    catchUp: (read) => catchUp(readerFor(read), read),
-    source: (read) => source(readerFor(read)),
+    catchUp(read) {
+      refuseUnknownOptions("catchUp", read, {
+        ...READ_OPTIONS,
+        ...POSITION_OPTIONS,
+        since: true,
+        signal: true,
+      });
+      return catchUp(readerFor(read), read);
+    },
+    source(read) {
+      refuseUnknownOptions("source", read, READ_OPTIONS);
+      return source(readerFor(read));
+    },
   };
 }

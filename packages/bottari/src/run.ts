@@ -1,3 +1,4 @@
+import type { HooksErrorCode } from "@hooks/core";
 import type { Api, FeedState, Meter, MirrorStep, SavedValue } from "@hooks/core/provider";
 import { HooksError } from "@hooks/core/provider";
 import type { BottariChange, BottariProgress, BottariReadOptions } from "./catch-up";
@@ -35,7 +36,7 @@ export async function savedLeg(state: FeedState, key: string[], fallback: Positi
   };
 }
 
-const GAP_ERRORS: Record<Gap["reason"], { code: string; cause: string; fix: string }> = {
+const GAP_ERRORS: Record<Gap["reason"], { code: HooksErrorCode; cause: string; fix: string }> = {
   result_cap: {
     code: "result_cap_exceeded",
     cause: "more rows share that minute than one query may return",

@@ -1,10 +1,10 @@
 import type { SecretSource, SignatureCheck, Webhooks, WebhooksOptions } from "@hooks/core";
 import {
+  assertOption,
   defineWebhooks,
-  demand,
   eventReader,
   isObject,
-  refuseTypos,
+  refuseUnknownOptions,
   type SignatureScheme,
 } from "@hooks/core/provider";
 import { compile, validate, type ZodType } from "zod";
@@ -43,12 +43,13 @@ export const assumedSignature = {
 const recognize = eventReader<BottariKnownEvent, ZodType>(bottariEventSchemas, { compile, validate });
 
 function schemeFor(format: BottariSignatureFormat): SignatureScheme {
+  refuseUnknownOptions("signature", format, { header: true, prefix: true, encoding: true });
   const {
     header = assumedSignature.header,
     prefix = assumedSignature.prefix,
     encoding = assumedSignature.encoding,
   } = format;
-  demand(typeof prefix === "string", "`signature.prefix` must be a string. It may be empty.");
+  assertOption(typeof prefix === "string", "`signature.prefix` must be a string. It may be empty.");
   return {
     header,
     encoding,
@@ -86,14 +87,22 @@ function handshakeToken({ id, verification_token: token }: Record<string, unknow
  * ```
  */
 export function bottariWebhooks(options: BottariWebhooksOptions): Webhooks<BottariEvent> {
-  demand(isObject(options as unknown), "`bottariWebhooks` takes an object, such as `{ secret }`.");
-  refuseTypos(options, "secret now signature onHandshake");
+  assertOption(isObject(options as unknown), "`bottariWebhooks` takes an object, such as `{ secret }`.");
+  refuseUnknownOptions("bottariWebhooks", options, {
+    secret: true,
+    now: true,
+    signature: true,
+    onHandshake: true,
+  });
   const { secret, now, signature = {}, onHandshake } = options;
-  demand(
+  assertOption(
     typeof signature === "function" || isObject(signature),
     "`signature` must be `{ header, prefix, encoding }` or a function.",
   );
-  demand(onHandshake === undefined || typeof onHandshake === "function", "`onHandshake` must be a function.");
+  assertOption(
+    onHandshake === undefined || typeof onHandshake === "function",
+    "`onHandshake` must be a function.",
+  );
   const unset = [secret]
     .flat()
     .every((each) => (typeof each === "string" ? each.trim() === "" : each == null));

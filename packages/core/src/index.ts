@@ -17,8 +17,9 @@
  * @module
  */
 export type { CatchUp, PositionOptions } from "./catch-up/catch-up";
-export type { Clock } from "./clock";
-export { HooksError, type HooksErrorCode, type HooksErrorFields } from "./errors";
+export { HooksError, type HooksErrorCode, type HooksErrorFields } from "./errors/hooks-error";
+export { permanent } from "./errors/permanent";
+export type { ErrorContext, OnError } from "./errors/report";
 export type { ClientOptions, TokenSource } from "./http/api";
 export type { Fetch } from "./http/fetch";
 export type { AttemptContext, ClaimOptions } from "./idempotency/attempt";
@@ -37,30 +38,13 @@ export type { RetryOptions } from "./inbox/retries";
 export { createMirror } from "./mirror/mirror";
 export type { MirrorSource } from "./mirror/source";
 export type { Mirror, MirrorOptions, MirrorStatus, SyncResult } from "./mirror/types";
-export { permanent } from "./permanent";
 export type { Endpoint, EndpointOptions, HandlerContext } from "./receive/endpoint";
 export type { Answer, Incoming } from "./receive/incoming";
 export { createReceiver, type ReceiverOptions } from "./receive/receiver";
 export type { ScopeFunction } from "./receive/scope";
-export type { ErrorContext, OnError } from "./report";
-export type {
-  ClaimRequest,
-  ClaimResult,
-  EventEdit,
-  EventQuery,
-  NewEvent,
-  QueueCounts,
-  Settlement,
-  StateEntry,
-  StateWrite,
-  Store,
-  StoredEvent,
-  TakenEvent,
-  TakeRequest,
-  TransactionalStore,
-  TransactionRequest,
-} from "./stores/contract";
+export type { Store, TransactionalStore } from "./store/contract";
 export { memoryStore } from "./stores/memory";
+export type { Clock } from "./time/clock";
 export type { RawBody } from "./verify/body";
 export type { HeaderSource } from "./verify/headers";
 export { type EventPattern, type EventsMatching, type Routes, route } from "./verify/route";

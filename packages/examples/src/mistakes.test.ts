@@ -32,33 +32,19 @@ test.each([
   ["retention", "retentionMs", (typo) => once(memoryStore(), "k", () => {}, typo)],
   ["shema", "schema", (typo) => postgresStore({ connect() {}, on() {} }, typo)],
   ["allowEvictions", "allowEviction", (typo) => redisStore({ on() {} }, typo)],
-])("`%s` is refused, with `%s` suggested", async (typo, meant, make) => {
-  await expect((async () => make({ [typo]: 1 }))()).rejects.toThrow(
-    `\`${typo}\`. Did you mean \`${meant}\`?`,
+  ["filter", "categories", (typo) => finchnode.catchUp(typo)],
+  ["filter", "since", (typo) => bottari.catchUp({ dataSourceId: "d", ...typo })],
+  ["since", "trash", (typo) => bottari.source({ dataSourceId: "d", ...typo })],
+  ["concurrency", "maxInFlight", (typo) => createInbox({ ...endpoint, ...typo })],
+  ["key", "handler", (typo) => createReceiver({ ...endpoint, handler() {}, ...typo })],
+  ["budgetMs", "pollMs", (typo) => createInbox(endpoint).work(() => {}, typo)],
+  ["tenant", "scope", (typo) => createInbox(endpoint).purge({ subject: "u", ...typo })],
+  ["all", "everything", (typo) => createMirror(mirrored).forget(typo)],
+  ["name", "header", (typo) => bottariWebhooks({ secret: "s", signature: typo })],
+])("the unknown option `%s` is refused, and `%s` is listed", async (unknown, known, make) => {
+  await expect((async () => make({ [unknown]: 1 }))()).rejects.toThrow(
+    new RegExp(`has no option \`${unknown}\`. Its options are .*\\b${known}\\b`),
   );
-});
-
-test("one settings object can serve several calls", () => {
-  const settings = {
-    ...offline,
-    ...endpoint,
-    secret: "s",
-    token: "t",
-    apiKey: "ck_test_k",
-    dataSourceId: "d",
-    name: "a",
-    port: 1,
-  };
-  for (const make of [
-    bottariWebhooks,
-    bottariClient,
-    finchnodeClient,
-    bottari.catchUp,
-    finchnode.catchUp,
-    createInbox,
-  ]) {
-    expect(make(settings)).toBeTypeOf("object");
-  }
 });
 
 test("an inbox refuses a handler, which it would never call", () => {

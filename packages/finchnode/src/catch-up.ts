@@ -1,17 +1,19 @@
 import type { CatchUp, PositionOptions } from "@hooks/core";
 import {
   type Api,
+  assertOption,
   createCatchUp,
-  demand,
   type Feed,
   type FeedState,
   isObject,
   nonBlank,
+  POSITION_OPTIONS,
+  refuseUnknownOptions,
   type Step,
 } from "@hooks/core/provider";
 import { readRound } from "./catch-up/round";
 import { feedKey, savedFeeds, saveInSteps } from "./catch-up/run";
-import { type FeedOptions, Selection } from "./catch-up/selection";
+import { FEED_OPTIONS, type FeedOptions, Selection } from "./catch-up/selection";
 import type { FinchnodeChange } from "./changes";
 import { identityOf } from "./identity";
 
@@ -43,6 +45,12 @@ export interface FinchnodeCatchUp extends CatchUp<FinchnodeChange> {
 }
 
 export function catchUp(api: Api, options: FinchnodeCatchUpOptions): FinchnodeCatchUp {
+  refuseUnknownOptions("catchUp", options, {
+    ...FEED_OPTIONS,
+    ...POSITION_OPTIONS,
+    signal: true,
+    onProgress: true,
+  });
   const { signal, onProgress } = options;
   const selection = new Selection(options);
   const over = (read: Feed<FinchnodeChange>["read"]): CatchUp<FinchnodeChange> =>
@@ -68,7 +76,7 @@ export function catchUp(api: Api, options: FinchnodeCatchUpOptions): FinchnodeCa
   return {
     ...over(read),
     async forget(only) {
-      demand(only === undefined || isObject(only), "`forget` takes `{ subject }`, or nothing.");
+      assertOption(only === undefined || isObject(only), "`forget` takes `{ subject }`, or nothing.");
       const subject = only && nonBlank("subject", only.subject).trim();
       const erasing = over(async function* (state) {
         const feeds = await savedFeeds(state, subject ? [subject] : selection.subjects);

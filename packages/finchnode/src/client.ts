@@ -1,5 +1,12 @@
 import type { ClientOptions, TokenSource } from "@hooks/core";
-import { createApi, demand, isObject, nonBlank, refuseTypos } from "@hooks/core/provider";
+import {
+  assertOption,
+  CLIENT_OPTIONS,
+  createApi,
+  isObject,
+  nonBlank,
+  refuseUnknownOptions,
+} from "@hooks/core/provider";
 import { catchUp, type FinchnodeCatchUp, type FinchnodeCatchUpOptions } from "./catch-up";
 import type { FeedOptions } from "./catch-up/selection";
 import type { FeedId, RecordChange } from "./changes";
@@ -132,8 +139,11 @@ function changes(call: Call, feed: FeedId, from: string | undefined): CursorIter
  * ```
  */
 export function finchnodeClient(options: FinchnodeClientOptions): FinchnodeClient {
-  demand(isObject(options), "`finchnodeClient` takes `{ apiKey }`.");
-  refuseTypos(options, "apiKey baseUrl");
+  assertOption(isObject(options), "`finchnodeClient` takes `{ apiKey }`.");
+  refuseUnknownOptions<FinchnodeClientOptions>("finchnodeClient", options, {
+    ...CLIENT_OPTIONS,
+    apiKey: true,
+  });
   const { apiKey, baseUrl = "https://api.finchnode.com/api/v1", ...rest } = options;
   const api = createApi({
     ...rest,

@@ -1,4 +1,4 @@
-import { demand, HooksError, isObject } from "@hooks/core/provider";
+import { assertOption, HooksError, isObject } from "@hooks/core/provider";
 import { type Call, getAccess, getReceipt, getSession, isId, undefinedIfNotFound } from "./endpoints";
 import type { ConsentEvent } from "./events";
 import type { ConsentReceipt } from "./resources";
@@ -64,7 +64,7 @@ export function subjectUnknown(): HooksError {
 export async function checkConsent(call: Call, event: ConsentEvent): Promise<ConsentCheck> {
   const notice = noticeOf(Object(event));
   const isGrant = notice.type === "consent.granted";
-  demand(
+  assertOption(
     isGrant || notice.type === "consent.revoked" || notice.type === "consent.expired",
     "`checkConsent` takes a `consent.granted`, `consent.revoked` or `consent.expired` event.",
   );

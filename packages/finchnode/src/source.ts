@@ -1,7 +1,7 @@
 import type { MirrorSource, WebhookEvent } from "@hooks/core";
-import { type Api, nonBlank, type RowEffect, type Wake } from "@hooks/core/provider";
+import { type Api, nonBlank, type RowEffect, refuseUnknownOptions, type Wake } from "@hooks/core/provider";
 import { readRound } from "./catch-up/round";
-import { type FeedOptions, Selection } from "./catch-up/selection";
+import { FEED_OPTIONS, type FeedOptions, Selection } from "./catch-up/selection";
 import { readWakes, type WakeData } from "./catch-up/wakes";
 import type { FinchnodeMirrorChange } from "./changes";
 import { findSubject, noticeOf, subjectUnknown } from "./consent";
@@ -41,6 +41,7 @@ function effectOf(change: FinchnodeMirrorChange): RowEffect {
 }
 
 export function source(api: Api, options: FeedOptions, now: () => number): FinchnodeSource {
+  refuseUnknownOptions("source", options, FEED_OPTIONS);
   const selection = new Selection(options);
 
   async function wakesFor(event: WebhookEvent | ForgetSubject): Promise<Wake[]> {

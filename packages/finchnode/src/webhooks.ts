@@ -1,11 +1,11 @@
 import type { Webhooks, WebhooksOptions } from "@hooks/core";
 import {
+  assertOption,
   defineWebhooks,
-  demand,
   eventReader,
   HooksError,
   isObject,
-  refuseTypos,
+  refuseUnknownOptions,
   type SignatureClaim,
 } from "@hooks/core/provider";
 import { compile, validate, type ZodType } from "zod";
@@ -23,7 +23,7 @@ const ONE_DIGEST = /^t=(\d{1,15}),v1=([^,]*)$/;
 const ANY_DIGESTS = /^t=(\d{1,15}),v1=(.*)$/;
 
 /** Puts a header that has spaces, other fields or repeats into the form in which FinchNode sends it. */
-function tidy(value: string): string {
+function normalise(value: string): string {
   const parts = value.split(",").map((part) => part.trim());
   // A proxy may repeat the header, but two different times leave it unclear which was signed.
   const times = new Set(parts.filter((part) => part.startsWith("t=")));
@@ -31,7 +31,7 @@ function tidy(value: string): string {
 }
 
 function parseSignature(value: string): SignatureClaim | undefined {
-  const match = ONE_DIGEST.exec(value) ?? ANY_DIGESTS.exec(tidy(value));
+  const match = ONE_DIGEST.exec(value) ?? ANY_DIGESTS.exec(normalise(value));
   if (match === null) return undefined;
   const time = match[1] as string;
   const digests = match[2] as string;
@@ -68,8 +68,12 @@ function eventId({ id }: Record<string, unknown>, header: (name: string) => stri
  * ```
  */
 export function finchnodeWebhooks(options: FinchnodeWebhooksOptions): Webhooks<FinchnodeEvent> {
-  demand(isObject(options), "`finchnodeWebhooks` takes `{ secret }`.");
-  refuseTypos(options, "secret now toleranceMs");
+  assertOption(isObject(options), "`finchnodeWebhooks` takes `{ secret }`.");
+  refuseUnknownOptions<FinchnodeWebhooksOptions>("finchnodeWebhooks", options, {
+    secret: true,
+    now: true,
+    toleranceMs: true,
+  });
   return defineWebhooks<FinchnodeKnownEvent>({
     name: "finchnode",
     secret: options.secret,

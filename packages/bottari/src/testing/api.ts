@@ -1,4 +1,4 @@
-import { demand, isObject, wholeNumber } from "@hooks/core/provider";
+import { assertOption, isObject, wholeNumber } from "@hooks/core/provider";
 import { seededRandom } from "@hooks/core/testing";
 import * as z from "zod";
 import { canonicalId } from "../ids";
@@ -65,7 +65,7 @@ export function queryHandler(
     value === Infinity ? value : wholeNumber(name, value);
   const resultCap = limitOf("resultCap", switches.resultCap ?? 10_000);
   const requestsPerSecond = limitOf("requestsPerSecond", switches.requestsPerSecond ?? Infinity);
-  demand(shortPageRate >= 0 && shortPageRate <= 1, "`shortPageRate` must be from 0 to 1.");
+  assertOption(shortPageRate >= 0 && shortPageRate <= 1, "`shortPageRate` must be from 0 to 1.");
   const random = seededRandom(seed);
   let budget = { second: 0, used: 0 };
   let fileReads = 0;

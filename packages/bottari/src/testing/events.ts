@@ -1,4 +1,4 @@
-import { demand, nonBlank } from "@hooks/core/provider";
+import { assertOption, nonBlank } from "@hooks/core/provider";
 import { hmacHex, type SignedDelivery } from "@hooks/core/testing";
 import {
   type BottariEventData,
@@ -45,7 +45,7 @@ export function bottariEvent<Type extends BottariEventType>(
   type: Type,
   overrides: NoInfer<BottariEventOverrides<Type>> = {},
 ): BottariEventOf<Type> {
-  demand(
+  assertOption(
     Object.hasOwn(bottariEventSchemas, type),
     "`type` must be a Bottari event type, such as page.created.",
   );

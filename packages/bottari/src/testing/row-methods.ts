@@ -1,4 +1,4 @@
-import { demand, wholeNumber } from "@hooks/core/provider";
+import { assertOption, wholeNumber } from "@hooks/core/provider";
 import type { BottariEventType } from "../events";
 import { canonicalId } from "../ids";
 import { floorToMinute, MINUTE_MS } from "../query";
@@ -82,8 +82,8 @@ export function rowMethods(context: RowContext): BottariRowMethods {
 
   function find(id: string, ...states: Version["state"][]): Version {
     const version = table.written.get(id);
-    demand(version, "The simulator has no row with that id. Use one from `createRow` or `seedRows`.");
-    demand(
+    assertOption(version, "The simulator has no row with that id. Use one from `createRow` or `seedRows`.");
+    assertOption(
       states.includes(version.state),
       `That row is ${version.state}; it must be ${states.join(" or ")}.`,
     );

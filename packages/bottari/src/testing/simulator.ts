@@ -1,4 +1,4 @@
-import { demand, nonBlank, wholeNumber } from "@hooks/core/provider";
+import { assertOption, nonBlank, wholeNumber } from "@hooks/core/provider";
 import {
   createOutbox,
   createStandInApi,
@@ -89,7 +89,7 @@ const CHOICES = {
 export function bottariSimulator(options: BottariSimulatorOptions = {}): BottariSimulator {
   for (const [name, choices] of Object.entries(CHOICES)) {
     const choice = options[name as keyof typeof CHOICES];
-    demand(
+    assertOption(
       choice === undefined || choices.includes(choice),
       `\`${name}\` must be one of ${choices.join(", ")}.`,
     );
@@ -168,7 +168,7 @@ export function bottariSimulator(options: BottariSimulatorOptions = {}): Bottari
     },
     setCheck(check, passes) {
       const { checksBeforeSending: checks } = bottariRetryPolicy;
-      demand(checks.includes(check), `\`check\` must be one of ${checks.join(", ")}.`);
+      assertOption(checks.includes(check), `\`check\` must be one of ${checks.join(", ")}.`);
       if (passes) failedChecks.delete(check);
       else failedChecks.add(check);
     },

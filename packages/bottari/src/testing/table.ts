@@ -1,4 +1,4 @@
-import { demand } from "@hooks/core/provider";
+import { assertOption } from "@hooks/core/provider";
 import { seededRandom } from "@hooks/core/testing";
 
 /** How the simulator stores and orders rows. Bottari documents none of this. */
@@ -56,7 +56,10 @@ export class Table {
 
   constructor(switches: BottariTableSwitches, now: () => number, seed: number) {
     const { writeDelayMs = 0 } = switches;
-    demand(typeof writeDelayMs === "function" || writeDelayMs >= 0, "`writeDelayMs` must be 0 or more.");
+    assertOption(
+      typeof writeDelayMs === "function" || writeDelayMs >= 0,
+      "`writeDelayMs` must be 0 or more.",
+    );
     this.#switches = switches;
     this.#now = now;
     this.#random = seededRandom(seed);

@@ -17,7 +17,7 @@
 import type { IncomingMessage } from "node:http";
 import type { Readable } from "node:stream";
 import type { Endpoint } from "../receive/endpoint";
-import { demandEndpoint } from "./demand-endpoint";
+import { assertEndpoint } from "./assert-endpoint";
 import { fromNodeRequest } from "./node-request";
 
 interface Reply {
@@ -47,7 +47,7 @@ interface Instance {
  * its own route sees raw bodies, and the application's other routes still get parsed JSON.
  */
 export function toFastifyPlugin(endpoint: Endpoint): (fastify: unknown) => Promise<void> {
-  demandEndpoint(endpoint);
+  assertEndpoint(endpoint);
   return async (fastify) => {
     const instance = fastify as Instance;
     // Fastify refuses a malformed Content-Type before any parser runs. `raw.headers` keeps what was sent.

@@ -15,7 +15,7 @@
 import { STATUS_CODES } from "node:http";
 import type { Endpoint } from "../receive/endpoint";
 import { bodyNotRaw } from "../verify/body";
-import { demandEndpoint } from "./demand-endpoint";
+import { assertEndpoint } from "./assert-endpoint";
 
 /** The fields that the adapter reads from any of Lambda's HTTP events. */
 export interface LambdaEvent {
@@ -68,7 +68,7 @@ function queryOf(event: LambdaEvent, isEncoded: boolean): string {
 
 /** Turns a receiver or an inbox into a Lambda handler. It needs a proxy integration, which passes the body as sent. */
 export function toLambdaHandler(endpoint: Endpoint): (event: LambdaEvent) => Promise<LambdaResult> {
-  demandEndpoint(endpoint);
+  assertEndpoint(endpoint);
   return async (event) => {
     const { http, elb } = (event.requestContext ?? {}) as { http?: { method: string }; elb?: object };
     // A load balancer passes the query as it came, and API Gateway v1 decodes it.

@@ -15,7 +15,7 @@
  */
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Endpoint } from "../receive/endpoint";
-import { demandEndpoint } from "./demand-endpoint";
+import { assertEndpoint } from "./assert-endpoint";
 import { fromNodeRequest } from "./node-request";
 
 /**
@@ -25,7 +25,7 @@ import { fromNodeRequest } from "./node-request";
 export function toNodeHandler(
   endpoint: Endpoint,
 ): (request: IncomingMessage, response: ServerResponse) => Promise<void> {
-  demandEndpoint(endpoint);
+  assertEndpoint(endpoint);
   return async (request, response) => {
     const { status, headers, body } = await endpoint.handle(fromNodeRequest(request));
     // A framework's own time-out may have answered already.

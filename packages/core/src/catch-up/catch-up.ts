@@ -1,9 +1,9 @@
-import { HooksError } from "../errors";
-import { demand, nonBlank } from "../options";
-import type { Store } from "../stores/contract";
-import { demandStore, guarded } from "../stores/guard";
-import { encodeKey } from "../stores/keys";
-import { refuseTypos } from "../typos";
+import { HooksError } from "../errors/hooks-error";
+import type { OptionNames } from "../options/names";
+import { assertOption, nonBlank } from "../options/values";
+import type { Store } from "../store/contract";
+import { encodeKey } from "../store/keys";
+import { wrapStore } from "../store/wrapper";
 import { deleteState, type FeedState, type SavedValue, StateView } from "./state";
 
 /** Changes, with the position that is reached once the caller has finished with them. */
@@ -37,6 +37,9 @@ export type PositionOptions =
       name?: string;
     };
 
+/** The names of {@link PositionOptions}, for `refuseUnknownOptions`. */
+export const POSITION_OPTIONS: OptionNames<PositionOptions> = { store: true, name: true };
+
 /**
  * The changes since the saved position. Each `for await` is one run. The position moves only when the
  * loop asks for more, so a `break`, a throw or a crash repeats changes and skips none.
@@ -50,11 +53,10 @@ export interface CatchUp<Change> extends AsyncIterable<Change> {
 
 /** Turns a feed into an iterator with saved positions. */
 export function createCatchUp<Change>(feed: Feed<Change>, position: PositionOptions): CatchUp<Change> {
-  refuseTypos(position, "store name signal onProgress");
-  const { store, name } = position;
+  const { name } = position;
+  const store = position.store === undefined ? undefined : wrapStore(position.store);
   if (store !== undefined) {
-    demandStore(store);
-    demand(
+    assertOption(
       name !== undefined,
       "With a `store`, give a `name`, so that no other consumer shares the position.",
     );
@@ -67,7 +69,7 @@ export function createCatchUp<Change>(feed: Feed<Change>, position: PositionOpti
     for await (const { changes, save } of feed.read(state)) {
       if (changes.length > 0) yield changes;
       const writes = state.writesFor(save);
-      if (store && writes.length > 0 && !(await guarded(() => store.writeState(writes)))) {
+      if (store && writes.length > 0 && !(await store.writeState(writes))) {
         throw new HooksError(
           "position_conflict",
           `The position ${JSON.stringify(name)} was moved or forgotten during this run. ` +

@@ -1,8 +1,9 @@
-import { HooksError } from "../errors";
-import { parseJson } from "../json";
-import type { StateEntry, StateWrite, Store } from "../stores/contract";
-import { demandVersion, guarded } from "../stores/guard";
-import { decodeKey, encodeKey } from "../stores/keys";
+import { parseJson } from "../encoding/json";
+import { HooksError } from "../errors/hooks-error";
+import type { StateEntry, StateWrite } from "../store/contract";
+import { assertReadable } from "../store/errors";
+import { decodeKey, encodeKey } from "../store/keys";
+import type { WrappedStore } from "../store/wrapper";
 
 const FORMAT_VERSION = 1;
 const LIST_PAGE_SIZE = 1000;
@@ -32,32 +33,36 @@ export function decodeValue<Value>(stored: string): Value {
       "Saved state is not in a format of ours. Forget it to start again.",
     );
   }
-  demandVersion("Saved state", parsed[0], FORMAT_VERSION);
+  assertReadable("Saved state", parsed[0], FORMAT_VERSION);
   return parsed[1];
 }
 
-export async function* statePages(store: Store, prefix: string, after = ""): AsyncGenerator<StateEntry[]> {
+export async function* statePages(
+  store: WrappedStore,
+  prefix: string,
+  after = "",
+): AsyncGenerator<StateEntry[]> {
   for (let from = after; ; ) {
-    const page = await guarded(() => store.listState(prefix, from, LIST_PAGE_SIZE));
+    const page = await store.listState(prefix, from, LIST_PAGE_SIZE);
     if (page.length > 0) yield page;
     if (page.length < LIST_PAGE_SIZE) return;
     from = (page.at(-1) as StateEntry).key;
   }
 }
 
-export async function deleteState(store: Store, prefix: string): Promise<void> {
+export async function deleteState(store: WrappedStore, prefix: string): Promise<void> {
   for await (const page of statePages(store, prefix)) {
-    await guarded(() => store.writeState(page.map(({ key }) => ({ key, value: null }))));
+    await store.writeState(page.map(({ key }) => ({ key, value: null })));
   }
 }
 
 /** One run's view of the state under a prefix. It remembers what it read, to compare and set against. */
 export class StateView implements FeedState {
-  readonly #store: Store | undefined;
+  readonly #store: WrappedStore | undefined;
   readonly #prefix: string;
   readonly #seen = new Map<string, string | null>();
 
-  constructor(store: Store | undefined, prefix: string) {
+  constructor(store: WrappedStore | undefined, prefix: string) {
     this.#store = store;
     this.#prefix = prefix;
   }
@@ -70,7 +75,7 @@ export class StateView implements FeedState {
     const key = this.#prefix + encodeKey(parts);
     const store = this.#store;
     if (store && !this.#seen.has(key)) {
-      const [value = null] = await guarded(() => store.readState([key]));
+      const [value = null] = await store.readState([key]);
       if (!this.#seen.has(key)) this.#seen.set(key, value);
     }
     const stored = this.#seen.get(key);

@@ -1,10 +1,10 @@
 import { platform } from "#platform";
-import { type Clock, doubling, systemClock, unlessAborted, withJitter, withTimeLimit } from "../clock";
-import { errorLabel, HooksError } from "../errors";
-import { parseJson } from "../json";
-import { cleanCredential, demand, wholeNumber } from "../options";
-import type { HttpAnswer } from "../platform";
-import { refuseTypos } from "../typos";
+import { parseJson } from "../encoding/json";
+import { errorLabel, HooksError } from "../errors/hooks-error";
+import type { OptionNames } from "../options/names";
+import { assertOption, cleanCredential, wholeNumber } from "../options/values";
+import type { HttpAnswer } from "../platform/platform";
+import { type Clock, doubling, systemClock, unlessAborted, withJitter, withTimeLimit } from "../time/clock";
 import { type Fetch, sendWithFetch } from "./fetch";
 import { LONGEST_HOLD_MS, Pacer, retryAfterMs } from "./pacer";
 
@@ -26,6 +26,16 @@ export interface ClientOptions {
   /** The clock for waits. Pass a simulator's to skip them. */
   clock?: Clock;
 }
+
+/** The names of {@link ClientOptions}, for `refuseUnknownOptions`. */
+export const CLIENT_OPTIONS: OptionNames<ClientOptions> = {
+  baseUrl: true,
+  fetch: true,
+  timeoutMs: true,
+  maxRetries: true,
+  maxWaitMs: true,
+  clock: true,
+};
 
 /** What is particular to one provider's API. */
 export interface ApiDefinition extends ClientOptions {
@@ -85,7 +95,7 @@ export interface Api {
 
 function cleanBaseUrl(baseUrl: string): string {
   const url = URL.canParse(baseUrl) ? new URL(baseUrl) : undefined;
-  demand(
+  assertOption(
     url && /^https?:$/.test(url.protocol) && !(url.username || url.password || url.search || url.hash),
     "`baseUrl` must be an http or https URL with no credentials, query or fragment.",
   );
@@ -94,7 +104,7 @@ function cleanBaseUrl(baseUrl: string): string {
 
 function encodeSegment(segment: string): string {
   // URL parsers resolve dot segments even when they are encoded.
-  demand(
+  assertOption(
     typeof segment === "string" && !/^\.{0,2}$|\p{Surrogate}/u.test(segment),
     "An id must be well-formed text, and neither empty nor only dots.",
   );
@@ -113,7 +123,6 @@ function adviceFor(status: number): string {
 /** Builds the HTTP layer of a provider's client. It does no I/O until the first request. */
 export function createApi(definition: ApiDefinition): Api {
   const { provider, token: source, clock = systemClock, retryStatuses = [] } = definition;
-  refuseTypos(definition, "fetch timeoutMs maxRetries maxWaitMs clock");
   const baseUrl = cleanBaseUrl(definition.baseUrl);
   const timeoutMs = wholeNumber("timeoutMs", definition.timeoutMs ?? 30_000);
   const maxRetries = wholeNumber("maxRetries", definition.maxRetries ?? 5, 0);

@@ -1,4 +1,4 @@
-import type { Send } from "../platform";
+import type { Send } from "../platform/platform";
 
 /** The part of `fetch` that a client uses. */
 export type Fetch = (url: string, init: RequestInit) => Promise<Response>;

@@ -1,4 +1,4 @@
-import type { HttpAnswer } from "../platform";
+import type { HttpAnswer } from "../platform/platform";
 
 function seconds(value: string | undefined): number | undefined {
   return value !== undefined && /^\s*\d+(\.\d+)?\s*$/.test(value) ? Number(value) : undefined;

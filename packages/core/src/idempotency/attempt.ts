@@ -1,7 +1,7 @@
-import { HooksError } from "../errors";
-import { wholeNumber } from "../options";
-import type { Report } from "../report";
-import { refuseTypos } from "../typos";
+import { HooksError } from "../errors/hooks-error";
+import type { Report } from "../errors/report";
+import type { OptionNames } from "../options/names";
+import { wholeNumber } from "../options/values";
 import { DEFAULT_LEASE_MS, type Lease, leaseLost } from "./lease";
 
 /**
@@ -29,13 +29,18 @@ export interface ClaimOptions {
   retentionMs?: number;
 }
 
+export const CLAIM_OPTIONS: OptionNames<ClaimOptions> = {
+  leaseMs: true,
+  handlerTimeoutMs: true,
+  retentionMs: true,
+};
+
 export type ClaimLimits = Required<ClaimOptions>;
 
 const DEFAULT_RETENTION_MS = 30 * 86_400_000;
 const CENTURY_MS = 36_500 * 86_400_000;
 
 export function claimLimits(options: ClaimOptions, windowMs = 1): ClaimLimits {
-  refuseTypos(options, "leaseMs handlerTimeoutMs retentionMs");
   const { retentionMs = Math.max(DEFAULT_RETENTION_MS, windowMs) } = options;
   if (retentionMs < windowMs && windowMs > 1) {
     throw new HooksError(

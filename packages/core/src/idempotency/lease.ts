@@ -1,8 +1,7 @@
-import { doubling, sleep, withJitter } from "../clock";
-import { HooksError } from "../errors";
-import type { Settlement, StateWrite } from "../stores/contract";
-import { demandTransactional } from "../stores/guard";
-import type { Operations } from "../stores/operations";
+import { HooksError } from "../errors/hooks-error";
+import type { Settlement, StateWrite } from "../store/contract";
+import type { WrappedStore } from "../store/wrapper";
+import { doubling, sleep, withJitter } from "../time/clock";
 
 /** Short enough that a dead holder's claim is free before a provider's first retry, half a minute on. */
 export const DEFAULT_LEASE_MS = 20_000;
@@ -23,7 +22,7 @@ export function leaseLost(): HooksError {
 export class Lease {
   /** Called when a renewal finds that the claim has gone to someone else. */
   onLost: (() => void) | undefined;
-  readonly #operations: Operations;
+  readonly #store: WrappedStore;
   readonly #key: string;
   readonly #token: string;
   readonly #leaseMs: number;
@@ -31,8 +30,8 @@ export class Lease {
   #renewing = false;
   #lost = false;
 
-  constructor(operations: Operations, key: string, token: string, leaseMs: number) {
-    this.#operations = operations;
+  constructor(store: WrappedStore, key: string, token: string, leaseMs: number) {
+    this.#store = store;
     this.#key = key;
     this.#token = token;
     this.#leaseMs = leaseMs;
@@ -40,9 +39,9 @@ export class Lease {
   }
 
   /** Gives the lease, or why there is none. */
-  static async claim(operations: Operations, key: string, leaseMs: number): Promise<Lease | "busy" | "done"> {
-    const claim = await operations.claim({ key, leaseMs });
-    return typeof claim === "string" ? claim : new Lease(operations, key, claim.token, leaseMs);
+  static async claim(store: WrappedStore, key: string, leaseMs: number): Promise<Lease | "busy" | "done"> {
+    const claim = await store.claim({ key, leaseMs });
+    return typeof claim === "string" ? claim : new Lease(store, key, claim.token, leaseMs);
   }
 
   get lost(): boolean {
@@ -61,7 +60,7 @@ export class Lease {
     if (this.#renewing) return;
     this.#renewing = true;
     // An unreachable store proves nothing: the token decides once it answers again.
-    const held = await this.#operations.settle(this.#settlement(this.renewal)).catch(() => true);
+    const held = await this.#store.settle(this.#settlement(this.renewal)).catch(() => true);
     this.#renewing = false;
     if (held) return;
     this.#lost = true;
@@ -75,7 +74,7 @@ export class Lease {
     const giveUpAt = Date.now() + this.#leaseMs;
     for (let tries = 1; ; tries++) {
       try {
-        return await this.#operations.settle(this.#settlement(ending));
+        return await this.#store.settle(this.#settlement(ending));
       } catch (error) {
         if (ending.to !== "done" || tries === SETTLE_TRIES || Date.now() > giveUpAt) throw error;
         await sleep(withJitter(doubling(tries, 50, 1000)));
@@ -90,8 +89,7 @@ export class Lease {
     writes: readonly StateWrite[],
     signal?: AbortSignal,
   ): Promise<Awaited<Result>> {
-    const { store } = this.#operations;
-    demandTransactional<Tx>(store, "`transaction`");
+    const store = this.#store as WrappedStore<Tx>;
     const committed = await store.transaction({ run, settlement: this.#settlement(ending), writes, signal });
     if (committed === undefined) throw leaseLost();
     if (ending.to !== "running") clearInterval(this.#renewals);

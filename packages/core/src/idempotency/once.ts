@@ -1,13 +1,14 @@
-import { HooksError } from "../errors";
-import { demand, nonBlank } from "../options";
-import { type Report, reporter } from "../report";
-import type { Store, TransactionalStore } from "../stores/contract";
-import { demandStore } from "../stores/guard";
-import { encodeKey } from "../stores/keys";
-import { type Operations, operationsOf } from "../stores/operations";
+import { HooksError } from "../errors/hooks-error";
+import { type Report, reporter } from "../errors/report";
+import { refuseUnknownOptions } from "../options/names";
+import { assertOption, nonBlank } from "../options/values";
+import type { Store, TransactionalStore } from "../store/contract";
+import { encodeKey } from "../store/keys";
+import { type WrappedStore, wrapStore } from "../store/wrapper";
 import {
   Attempt,
   type AttemptContext,
+  CLAIM_OPTIONS,
   type ClaimLimits,
   type ClaimOptions,
   claimLimits,
@@ -23,13 +24,13 @@ export type OnceResult<Value> = { ran: true; value: Value } | { ran: false };
  * was completed earlier. The handler's failure is in the outcome; only our own errors are thrown.
  */
 export async function attemptOnce<Tx, Value>(
-  operations: Operations,
+  store: WrappedStore,
   key: string,
   limits: ClaimLimits,
   report: Report,
   run: (attempt: Attempt<Tx, Value>) => Value | Promise<Value>,
 ): Promise<Outcome<Value> | undefined> {
-  const lease = await Lease.claim(operations, key, limits.leaseMs);
+  const lease = await Lease.claim(store, key, limits.leaseMs);
   if (lease === "done") return undefined;
   if (lease === "busy") {
     const message = "Another attempt holds this key and may yet fail. Try again when it has ended.";
@@ -67,12 +68,12 @@ export async function once<Value, Tx = never>(
   fn: (context: AttemptContext<Tx>) => Value | Promise<Value>,
   options?: ClaimOptions,
 ): Promise<OnceResult<Value>> {
-  demandStore(store);
-  demand(typeof fn === "function", "`once` takes a function to run, not its result.");
-  const operations = operationsOf(store);
+  const wrapped = wrapStore(store);
+  assertOption(typeof fn === "function", "`once` takes a function to run, not its result.");
+  if (options !== undefined) refuseUnknownOptions("once", options, CLAIM_OPTIONS);
   const limits = options ? claimLimits(options) : defaultLimits;
   const outcome = await attemptOnce<Tx, Value>(
-    operations,
+    wrapped,
     encodeKey([nonBlank("key", key)]),
     limits,
     report,
@@ -80,7 +81,7 @@ export async function once<Value, Tx = never>(
   );
   if (outcome === undefined) return { ran: false };
   if (outcome.failed) throw outcome.error;
-  const tidying = operations.tidy(1, report);
-  if (tidying) await tidying;
+  const pruning = wrapped.pruneIfDue(1, report);
+  if (pruning) await pruning;
   return { ran: true, value: outcome.value };
 }

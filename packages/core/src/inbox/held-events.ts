@@ -1,8 +1,8 @@
-import { toText } from "../json";
-import { demand, nonBlank } from "../options";
-import type { EventEdit, EventQuery, StoredEvent } from "../stores/contract";
-import { guarded } from "../stores/guard";
-import { encodeKey } from "../stores/keys";
+import { toText } from "../encoding/json";
+import { refuseUnknownOptions } from "../options/names";
+import { assertOption, nonBlank } from "../options/values";
+import type { EventEdit, EventQuery, StoredEvent } from "../store/contract";
+import { encodeKey } from "../store/keys";
 import type { WebhookEvent } from "../verify/webhooks";
 import { identify, type Queue } from "./job";
 
@@ -86,7 +86,7 @@ export function inboxControls<Event extends WebhookEvent, Tx>(
 
   async function* pages(query: Partial<EventQuery>): AsyncGenerator<StoredEvent[]> {
     for (let after = ""; ; ) {
-      const page = await guarded(() => store.findEvents({ ...query, queue, after, limit: PAGE_SIZE }));
+      const page = await store.findEvents({ ...query, queue, after, limit: PAGE_SIZE });
       yield page;
       if (page.length < PAGE_SIZE) return;
       after = (page.at(-1) as StoredEvent).key;
@@ -94,21 +94,21 @@ export function inboxControls<Event extends WebhookEvent, Tx>(
   }
 
   async function edit(keys: string[], change: EventEdit): Promise<number> {
-    return keys.length === 0 ? 0 : guarded(() => store.editEvents(keys, change));
+    return keys.length === 0 ? 0 : store.editEvents(keys, change);
   }
 
   return {
     async status() {
-      const { pending, oldestPendingMs, running, dead } = await guarded(() => store.countEvents(queue));
+      const { pending, oldestPendingMs, running, dead } = await store.countEvents(queue);
       return { pending, oldestPendingMs: Math.max(0, Math.round(oldestPendingMs ?? 0)), running, dead };
     },
     async *list(status = "dead") {
-      demand(status === "dead" || status === "unrecognized", '`list` takes "dead" or "unrecognized".');
+      assertOption(status === "dead" || status === "unrecognized", '`list` takes "dead" or "unrecognized".');
       for await (const page of pages({ status: status === "dead" ? "dead" : "done" })) yield* page.map(held);
     },
     async inspect(ref) {
       const key = keyOf(ref);
-      const [event] = await guarded(() => store.findEvents({ queue, key, after: "", limit: 1 }));
+      const [event] = await store.findEvents({ queue, key, after: "", limit: 1 });
       return event && held(event);
     },
     async replay(ref) {
@@ -118,8 +118,9 @@ export function inboxControls<Event extends WebhookEvent, Tx>(
     },
     discard: async (ref) => (await edit([keyOf(ref)], { action: "discard", retentionMs })) > 0,
     async purge(target) {
+      refuseUnknownOptions("purge", target, { subject: true, scope: true });
       // As a whole JSON string, so that one subject is never taken for the start of another.
-      const quoted = JSON.stringify(nonBlank("subject", target?.subject).trim());
+      const quoted = JSON.stringify(nonBlank("subject", target.subject).trim());
       const containing = quoted.slice(1, -1);
       let purged = 0;
       for await (const page of pages({ containing })) {

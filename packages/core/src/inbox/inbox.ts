@@ -1,17 +1,17 @@
 import { handlerTimeout } from "../idempotency/attempt";
-import { demand, wholeNumber } from "../options";
+import { refuseUnknownOptions } from "../options/names";
+import { assertOption, wholeNumber } from "../options/values";
 import {
   ACCEPTED,
   createEndpoint,
+  ENDPOINT_OPTIONS,
   type Endpoint,
   type EndpointOptions,
   endpointSettings,
 } from "../receive/endpoint";
-import type { TransactionalStore } from "../stores/contract";
-import { demandTransactional, guarded } from "../stores/guard";
-import { escapePart } from "../stores/keys";
-import { operationsOf } from "../stores/operations";
-import { refuseTypos } from "../typos";
+import type { TransactionalStore } from "../store/contract";
+import { escapePart } from "../store/keys";
+import { wrapStore } from "../store/wrapper";
 import type { WebhookEvent } from "../verify/webhooks";
 import { type InboxControls, inboxControls } from "./held-events";
 import type { InboxHandler, Queue } from "./job";
@@ -92,12 +92,22 @@ const MAX_ORDER_KEY_LENGTH = 1500;
 export function createInbox<Event extends WebhookEvent, Tx>(
   options: InboxOptions<Event, Tx>,
 ): Inbox<Event, Tx> {
+  assertOption(
+    !("handler" in Object(options)),
+    "An inbox takes no `handler`. Pass it to `inbox.work` or `inbox.drain`.",
+  );
+  refuseUnknownOptions("createInbox", options, {
+    ...ENDPOINT_OPTIONS,
+    store: true,
+    key: true,
+    maxAttempts: true,
+    backoffMs: true,
+  });
   const settings = endpointSettings(options);
-  refuseTypos(options, "key maxAttempts backoffMs");
-  demand(!("handler" in options), "An inbox takes no `handler`. Pass it to `inbox.work` or `inbox.drain`.");
-  const { store, webhooks } = options;
-  demandTransactional<Tx>(store, "The inbox");
-  demand(
+  const { webhooks } = options;
+  const store = wrapStore(options.store);
+  store.assertTransactional("The inbox");
+  assertOption(
     options.key === undefined || typeof options.key === "function",
     "`key` must be a function of the event.",
   );
@@ -106,7 +116,6 @@ export function createInbox<Event extends WebhookEvent, Tx>(
     id: escapePart(settings.name),
     store,
     webhooks,
-    operations: operationsOf(store),
     retries: new Retries(options, webhooks.retryPolicy.windowMs),
   };
   const workers = new Map<Worker<Event, Tx>, Promise<void>>();
@@ -132,8 +141,7 @@ export function createInbox<Event extends WebhookEvent, Tx>(
   }
 
   function newWorker(handler: InboxHandler<Event, Tx>, work: WorkOptions): Worker<Event, Tx> {
-    demand(typeof handler === "function", "The inbox needs a handler function.");
-    refuseTypos(work, "concurrency signal pollMs budgetMs");
+    assertOption(typeof handler === "function", "The inbox needs a handler function.");
     return new Worker(queue, handler, wholeNumber("concurrency", work.concurrency ?? 10, 1, 10_000));
   }
 
@@ -153,7 +161,7 @@ export function createInbox<Event extends WebhookEvent, Tx>(
   }
 
   const endpoint = createEndpoint(options, settings, async ({ event, key, scope, body }) => {
-    await queue.operations.enqueue({ key, queue: queue.id, body, orderKey: orderKeyOf(event, scope) });
+    await store.enqueue({ key, queue: queue.id, body, orderKey: orderKeyOf(event, scope) });
     wakeWorkers();
     return ACCEPTED;
   });
@@ -161,9 +169,12 @@ export function createInbox<Event extends WebhookEvent, Tx>(
   return {
     ...endpoint,
     ...inboxControls(queue, wakeWorkers),
-    work: (handler, work = {}) =>
-      run(newWorker(handler, work), work.signal, wholeNumber("pollMs", work.pollMs ?? 250)),
+    work(handler, work = {}) {
+      refuseUnknownOptions("work", work, { concurrency: true, signal: true, pollMs: true });
+      return run(newWorker(handler, work), work.signal, wholeNumber("pollMs", work.pollMs ?? 250));
+    },
     async drain(handler, drain = {}) {
+      refuseUnknownOptions("drain", drain, { concurrency: true, signal: true, budgetMs: true });
       const budgetMs = wholeNumber("budgetMs", drain.budgetMs ?? 25_000);
       const worker = newWorker(handler, drain);
       const timers = [
@@ -171,7 +182,7 @@ export function createInbox<Event extends WebhookEvent, Tx>(
         setTimeout(() => worker.abort(handlerTimeout(`the drain's budget of ${budgetMs} ms`)), budgetMs),
       ];
       await run(worker, drain.signal).finally(() => timers.forEach(clearTimeout));
-      const { due } = await guarded(() => store.countEvents(queue.id));
+      const { due } = await store.countEvents(queue.id);
       return { handled: worker.handled, failed: worker.failed, more: due > 0 };
     },
     async close() {

@@ -1,11 +1,11 @@
-import { HooksError } from "../errors";
+import { HooksError } from "../errors/hooks-error";
 import { Attempt } from "../idempotency/attempt";
 import { type Ending, type Lease, leaseLost } from "../idempotency/lease";
 import type { EndpointSettings, HandlerContext } from "../receive/endpoint";
 import { reportIfUnrecognized } from "../receive/unrecognized";
-import type { TakenEvent, TransactionalStore } from "../stores/contract";
-import { decodeKey } from "../stores/keys";
-import type { Operations } from "../stores/operations";
+import type { TakenEvent } from "../store/contract";
+import { decodeKey } from "../store/keys";
+import type { WrappedStore } from "../store/wrapper";
 import type { WebhookEvent, Webhooks } from "../verify/webhooks";
 import { type Retries, storedError } from "./retries";
 
@@ -21,8 +21,7 @@ export type InboxHandler<Event, Tx> = (event: Event, context: InboxContext<Tx>) 
 export interface Queue<Event extends WebhookEvent, Tx> extends EndpointSettings {
   /** The queue's name in the store. */
   id: string;
-  store: TransactionalStore<Tx>;
-  operations: Operations;
+  store: WrappedStore<Tx>;
   webhooks: Webhooks<Event>;
   retries: Retries;
 }
@@ -65,7 +64,7 @@ export class Job<Event extends WebhookEvent, Tx> {
     if (outcome.committed) return true;
     if (!outcome.failed) return this.#end({ to: "done", afterMs: limits.retentionMs, keepBody });
     const afterMs = retries.delayAfter(this.#taken, outcome.error);
-    if (afterMs === undefined) await this.#bury(outcome.error);
+    if (afterMs === undefined) await this.#makeDeadLetter(outcome.error);
     else await this.#end({ to: "pending", afterMs, error: storedError(outcome.error) });
     return false;
   }
@@ -75,15 +74,15 @@ export class Job<Event extends WebhookEvent, Tx> {
   }
 
   async handBack(): Promise<void> {
-    await this.#end({ to: "pending", afterMs: 0, refund: true });
+    await this.#end({ to: "pending", afterMs: 0, unstarted: true });
   }
 
   giveUp(): Promise<void> {
     const message = "The worker died or stalled each time it ran this event, also when it ran it alone.";
-    return this.#bury(new HooksError("lease_lost", message));
+    return this.#makeDeadLetter(new HooksError("lease_lost", message));
   }
 
-  async #bury(cause: unknown): Promise<void> {
+  async #makeDeadLetter(cause: unknown): Promise<void> {
     if (!(await this.#end({ to: "dead", afterMs: 0, error: storedError(cause) }))) return;
     const message = `An event is a dead letter after ${this.#taken.attempts} attempts. Find it with \`inbox.list()\`, then replay or discard it.`;
     this.#queue.report(new HooksError("dead_letter", message), { kind: "dead_letter", ...this.#identity });

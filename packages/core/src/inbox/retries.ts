@@ -1,8 +1,8 @@
-import { doubling, withJitter } from "../clock";
-import { errorLabel } from "../errors";
-import { demand, MAX_TIMER_MS, wholeNumber } from "../options";
-import { isPermanent } from "../permanent";
-import type { TakenEvent } from "../stores/contract";
+import { errorLabel } from "../errors/hooks-error";
+import { isPermanent } from "../errors/permanent";
+import { assertOption, MAX_TIMER_MS, wholeNumber } from "../options/values";
+import type { TakenEvent } from "../store/contract";
+import { doubling, withJitter } from "../time/clock";
 
 const MAX_ERROR_LENGTH = 2000;
 const MOST_DEFAULT_ATTEMPTS = 10_000;
@@ -28,7 +28,7 @@ export class Retries {
 
   constructor(options: RetryOptions, windowMs: number) {
     const { backoffMs = (attempt) => doubling(attempt, 1000, 3_600_000) } = options;
-    demand(
+    assertOption(
       typeof backoffMs === "function" && backoffMs(1) >= 0,
       "`backoffMs` must be a function that gives a wait.",
     );

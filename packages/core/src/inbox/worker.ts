@@ -1,8 +1,8 @@
-import { Bell } from "../bell";
-import { doubling, sleep, soon, withJitter } from "../clock";
-import type { HooksError } from "../errors";
+import type { HooksError } from "../errors/hooks-error";
 import { Lease } from "../idempotency/lease";
-import { guarded } from "../stores/guard";
+import { doubling, sleep, withJitter } from "../time/clock";
+import { soon } from "../time/event-loop";
+import { Sleeper } from "../time/sleeper";
 import type { WebhookEvent } from "../verify/webhooks";
 import { type InboxHandler, Job, type Queue } from "./job";
 
@@ -23,7 +23,7 @@ export class Worker<Event extends WebhookEvent, Tx> {
   readonly #queue: Queue<Event, Tx>;
   readonly #handler: InboxHandler<Event, Tx>;
   readonly #concurrency: number;
-  readonly #bell = new Bell();
+  readonly #sleeper = new Sleeper();
   readonly #running = new Set<Job<Event, Tx>>();
   #ready: Job<Event, Tx>[] = [];
   #readySince = 0;
@@ -42,13 +42,13 @@ export class Worker<Event extends WebhookEvent, Tx> {
   }
 
   wake(): void {
-    this.#bell.ring();
+    this.#sleeper.wake();
   }
 
   /** Starts nothing more. Running handlers finish. */
   readonly stop = (): void => {
     this.#stopped = true;
-    this.#bell.ring();
+    this.#sleeper.wake();
   };
 
   abort(error: HooksError): void {
@@ -57,7 +57,7 @@ export class Worker<Event extends WebhookEvent, Tx> {
 
   /** With no `pollMs` it ends when nothing is due, and a failure of the store is thrown. */
   async run(pollMs: number | undefined): Promise<void> {
-    const { operations, report } = this.#queue;
+    const { store, report } = this.#queue;
     let emptyPolls = 0;
     let failures = 0;
     try {
@@ -75,7 +75,7 @@ export class Worker<Event extends WebhookEvent, Tx> {
           emptyPolls = taken > 0 ? 0 : emptyPolls + 1;
           if (taken === room) continue;
           if (pollMs === undefined && taken === 0 && wasIdle) break;
-          await operations.tidy(0, report);
+          await store.pruneIfDue(0, report);
           await this.#waitForProgress(doubling(emptyPolls + 1, FIRST_POLL_MS, pollMs ?? HAND_BACK_AFTER_MS));
         } catch (error) {
           if (pollMs === undefined) throw error;
@@ -87,7 +87,7 @@ export class Worker<Event extends WebhookEvent, Tx> {
       this.#handBackReady();
       await this.#untilIdle();
     }
-    await operations.tidy(0, report);
+    await store.pruneIfDue(0, report);
   }
 
   #room(): number {
@@ -101,16 +101,16 @@ export class Worker<Event extends WebhookEvent, Tx> {
   }
 
   async #take(limit: number): Promise<number> {
-    const { id, store, operations, limits, retries } = this.#queue;
+    const { id, store, limits, retries } = this.#queue;
     const { leaseMs } = limits;
     const token = crypto.randomUUID();
-    const events = await guarded(() => store.take({ queue: id, token, leaseMs, limit }));
+    const events = await store.take({ queue: id, token, leaseMs, limit });
     let suspect: Job<Event, Tx> | undefined;
     let handedBack = false;
     if (events.length > 0) this.#readySince = performance.now();
     const fresh: Job<Event, Tx>[] = [];
     for (const event of events) {
-      const job = new Job(this.#queue, event, new Lease(operations, event.key, token, leaseMs));
+      const job = new Job(this.#queue, event, new Lease(store, event.key, token, leaseMs));
       if (retries.isSpent(event)) {
         this.failed++;
         this.#track(job.giveUp());
@@ -141,7 +141,7 @@ export class Worker<Event extends WebhookEvent, Tx> {
     await this.#untilIdle();
     suspectRunning = false;
     this.#samples = 0;
-    this.#bell.ring();
+    this.#sleeper.wake();
   }
 
   #startReady(): void {
@@ -160,13 +160,13 @@ export class Worker<Event extends WebhookEvent, Tx> {
         this.#averageMs += (performance.now() - startedAt - this.#averageMs) / Math.min(this.#samples, 32);
         this.#running.delete(job);
         this.#startReady();
-        if (this.#wantsRoom) this.#bell.ring();
+        if (this.#wantsRoom) this.#sleeper.wake();
       })
       .then((handled) => {
         if (handled) this.handled++;
         else this.failed++;
-        const tidying = this.#queue.operations.tidy(1, this.#queue.report);
-        if (tidying) this.#track(tidying);
+        const pruning = this.#queue.store.pruneIfDue(1, this.#queue.report);
+        if (pruning) this.#track(pruning);
         this.#settled();
       });
   }
@@ -178,7 +178,7 @@ export class Worker<Event extends WebhookEvent, Tx> {
 
   readonly #settled = (): void => {
     this.#unsettled--;
-    this.#bell.ring();
+    this.#sleeper.wake();
   };
 
   #handBackReady(): void {
@@ -187,7 +187,7 @@ export class Worker<Event extends WebhookEvent, Tx> {
   }
 
   async #waitForProgress(ms = HAND_BACK_AFTER_MS): Promise<void> {
-    await this.#bell.wait(ms);
+    await this.#sleeper.sleep(ms);
     if (this.#ready.length > 0 && performance.now() - this.#readySince > HAND_BACK_AFTER_MS)
       this.#handBackReady();
   }

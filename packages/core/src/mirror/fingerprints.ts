@@ -1,8 +1,8 @@
 import { platform } from "#platform";
 import { decodeValue, encodeValue, statePages } from "../catch-up/state";
-import type { StateWrite, Store } from "../stores/contract";
-import { guarded } from "../stores/guard";
-import { decodeKey, encodeKey } from "../stores/keys";
+import type { StateWrite } from "../store/contract";
+import { decodeKey, encodeKey } from "../store/keys";
+import type { WrappedStore } from "../store/wrapper";
 import type { MirrorSource, MirrorStep } from "./source";
 
 /** What was last applied to a row, and the last comparison that saw it. */
@@ -28,11 +28,11 @@ interface Effect<Change> {
 
 /** The mirror's record of what the copy holds. Only the holder of the lease uses it. */
 export class Fingerprints<Change> {
-  readonly #store: Store;
+  readonly #store: WrappedStore;
   readonly #prefix: string;
   readonly #source: MirrorSource<Change, never>;
 
-  constructor(store: Store, prefix: string, source: MirrorSource<Change, never>) {
+  constructor(store: WrappedStore, prefix: string, source: MirrorSource<Change, never>) {
     this.#store = store;
     this.#prefix = prefix;
     this.#source = source;
@@ -53,7 +53,7 @@ export class Fingerprints<Change> {
   async #read(rows: string[], groups: string[]): Promise<Map<string, string>> {
     const held = new Map<string, string>();
     const unlisted = rows.filter((row) => !groups.some((group) => row.startsWith(group)));
-    const values = unlisted.length > 0 ? await guarded(() => this.#store.readState(unlisted)) : [];
+    const values = unlisted.length > 0 ? await this.#store.readState(unlisted) : [];
     values.forEach((value, index) => {
       if (value !== null) held.set(unlisted[index] as string, value);
     });

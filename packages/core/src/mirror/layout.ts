@@ -1,7 +1,6 @@
 import { decodeValue } from "../catch-up/state";
-import type { Store } from "../stores/contract";
-import { guarded } from "../stores/guard";
-import { encodeKey } from "../stores/keys";
+import { encodeKey } from "../store/keys";
+import type { WrappedStore } from "../store/wrapper";
 import { firstSchedule, type Schedule } from "./schedule";
 
 /** Where one mirror keeps things. `rows`, `source` and `wakes` are prefixes. */
@@ -30,10 +29,10 @@ export interface LastEvent {
 }
 
 export async function readOverview(
-  store: Store,
+  store: WrappedStore,
   layout: Layout,
 ): Promise<{ schedule: Schedule; lastEvent: LastEvent | undefined }> {
-  const [schedule, lastEvent] = await guarded(() => store.readState([layout.schedule, layout.lastEvent]));
+  const [schedule, lastEvent] = await store.readState([layout.schedule, layout.lastEvent]);
   return {
     schedule: schedule ? decodeValue(schedule) : firstSchedule(),
     lastEvent: lastEvent ? decodeValue(lastEvent) : undefined,

@@ -1,13 +1,12 @@
-import { Bell } from "../bell";
 import { encodeValue } from "../catch-up/state";
-import { doubling, sleep, withJitter, withTimeLimit } from "../clock";
-import { HooksError } from "../errors";
+import { HooksError } from "../errors/hooks-error";
+import { reporter } from "../errors/report";
 import { DEFAULT_LEASE_MS, Lease } from "../idempotency/lease";
-import { demand, MAX_TIMER_MS, nonBlank, wholeNumber } from "../options";
-import { reporter } from "../report";
-import { demandTransactional } from "../stores/guard";
-import { operationsOf } from "../stores/operations";
-import { refuseTypos } from "../typos";
+import { refuseUnknownOptions } from "../options/names";
+import { assertOption, MAX_TIMER_MS, nonBlank, wholeNumber } from "../options/values";
+import { wrapStore } from "../store/wrapper";
+import { doubling, sleep, withJitter, withTimeLimit } from "../time/clock";
+import { Sleeper } from "../time/sleeper";
 import { forgetState } from "./forget";
 import { type LastEvent, type Layout, layoutOf, readOverview } from "./layout";
 import { Pass, type PassSettings } from "./pass";
@@ -48,11 +47,22 @@ const toDate = (ms: number | undefined): Date | undefined => (ms === undefined ?
  * ```
  */
 export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, Event, Tx>): Mirror<Event> {
-  refuseTypos(options, "source store name apply intervalMs compareIntervalMs leaseMs onError now");
-  const { source, store, apply, now = () => Date.now() } = options;
-  demand(typeof source?.read === "function", "`source` must be the result of a client's `source()`.");
-  demandTransactional<Tx>(store, "A mirror");
-  demand(typeof apply === "function", "`apply` must be a function.");
+  refuseUnknownOptions("createMirror", options, {
+    source: true,
+    store: true,
+    name: true,
+    apply: true,
+    intervalMs: true,
+    compareIntervalMs: true,
+    leaseMs: true,
+    onError: true,
+    now: true,
+  });
+  const { source, apply, now = () => Date.now() } = options;
+  assertOption(typeof source?.read === "function", "`source` must be the result of a client's `source()`.");
+  const store = wrapStore(options.store);
+  store.assertTransactional("A mirror");
+  assertOption(typeof apply === "function", "`apply` must be a function.");
   const name = nonBlank("name", options.name);
   const leaseMs = wholeNumber("leaseMs", options.leaseMs ?? DEFAULT_LEASE_MS);
   const longest = Number.MAX_SAFE_INTEGER;
@@ -64,9 +74,8 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
     intervalMs: wholeNumber("intervalMs", options.intervalMs ?? 300_000),
     compareIntervalMs: wholeNumber("compareIntervalMs", options.compareIntervalMs ?? 86_400_000, 1, longest),
   };
-  const operations = operationsOf(store);
   const report = reporter(name, options.onError);
-  const loops = new Set<Bell>();
+  const loops = new Set<Sleeper>();
   const locate = async (): Promise<Layout> => layoutOf(name, await source.identity());
 
   /** Gives `undefined` if another replica is the writer. */
@@ -74,7 +83,7 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
     task: (layout: Layout, lease: Lease) => Promise<Result>,
   ): Promise<Result | undefined> {
     const layout = await locate();
-    const lease = await Lease.claim(operations, layout.lease, leaseMs);
+    const lease = await Lease.claim(store, layout.lease, leaseMs);
     if (typeof lease === "string") return undefined;
     try {
       return await task(layout, lease);
@@ -122,13 +131,13 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
   async function rest(
     dueAt: number,
     seen: string | undefined,
-    bell: Bell,
+    sleeper: Sleeper,
     pollMs: number,
     signal?: AbortSignal,
   ): Promise<void> {
     let latest = seen;
     while (latest === seen && now() < dueAt) {
-      await bell.wait(Math.min(pollMs, dueAt - now()));
+      await sleeper.sleep(Math.min(pollMs, dueAt - now()));
       if (signal?.aborted) return;
       latest = await lastNonce();
     }
@@ -148,12 +157,12 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
       const wakes = new Wakes(store, layout.wakes);
       const last: LastEvent = { at: now(), nonce: crypto.randomUUID() };
       const writes = wanted.map((wake) => wakes.writeFor(wake, last.at, last.nonce));
-      await operations.write([...writes, { key: layout.lastEvent, value: encodeValue(last) }]);
-      for (const bell of loops) bell.ring();
+      await store.overwriteState([...writes, { key: layout.lastEvent, value: encodeValue(last) }]);
+      for (const sleeper of loops) sleeper.wake();
     },
 
     async sync(limits = {}) {
-      refuseTypos(limits, "budgetMs signal");
+      refuseUnknownOptions("sync", limits, { budgetMs: true, signal: true });
       const { budgetMs = DEFAULT_BUDGET_MS, signal } = limits;
       const {
         errors,
@@ -165,11 +174,13 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
       throw errors[0];
     },
 
-    async run({ signal, pollMs = 2000 } = {}) {
+    async run(loop = {}) {
+      refuseUnknownOptions("run", loop, { signal: true, pollMs: true });
+      const { signal, pollMs = 2000 } = loop;
       wholeNumber("pollMs", pollMs);
-      const bell = new Bell();
-      loops.add(bell);
-      signal?.addEventListener("abort", bell.ring);
+      const sleeper = new Sleeper();
+      loops.add(sleeper);
+      signal?.addEventListener("abort", sleeper.wake);
       let budgetMs = DEFAULT_BUDGET_MS;
       for (let failures = 0, first = true; !signal?.aborted; ) {
         try {
@@ -179,14 +190,14 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
           for (const error of pass.errors) report(error, { kind: "mirror" });
           // The budget is there only so that events get a turn, so it grows to fit the largest step.
           budgetMs = pass.starved ? Math.min(budgetMs * 2, MAX_TIMER_MS) : DEFAULT_BUDGET_MS;
-          await rest(pass.nextDueAt.getTime(), seen, bell, pollMs, signal);
+          await rest(pass.nextDueAt.getTime(), seen, sleeper, pollMs, signal);
         } catch (error) {
           report(error, { kind: "mirror" });
           await sleep(withJitter(doubling(++failures, 250, 10_000)), signal);
         }
       }
-      signal?.removeEventListener("abort", bell.ring);
-      loops.delete(bell);
+      signal?.removeEventListener("abort", sleeper.wake);
+      loops.delete(sleeper);
     },
 
     async status() {
@@ -205,7 +216,9 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
       };
     },
 
-    async forget({ everything = false } = {}) {
+    async forget(extent = {}) {
+      refuseUnknownOptions("forget", extent, { everything: true });
+      const { everything = false } = extent;
       if (await asWriter((layout) => forgetState(store, layout, everything).then(() => true))) return;
       throw new HooksError(
         "in_progress",

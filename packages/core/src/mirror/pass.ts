@@ -1,9 +1,10 @@
 import { encodeValue, StateView } from "../catch-up/state";
-import { withTimeLimit } from "../clock";
-import { HooksError } from "../errors";
+import { HooksError } from "../errors/hooks-error";
+import { safeSummary } from "../errors/report";
 import type { Lease } from "../idempotency/lease";
-import { safeSummary } from "../report";
-import type { StateWrite, Store } from "../stores/contract";
+import type { StateWrite } from "../store/contract";
+import type { WrappedStore } from "../store/wrapper";
+import { withTimeLimit } from "../time/clock";
 import { Fingerprints } from "./fingerprints";
 import type { Layout } from "./layout";
 import { backOff, restAfterComparison, retryAtOf, type Schedule, type Timer } from "./schedule";
@@ -18,7 +19,7 @@ function applyTimedOut(): HooksError {
 }
 
 export interface PassSettings<Change, Tx> {
-  store: Store;
+  store: WrappedStore;
   source: MirrorSource<Change, never>;
   apply(changes: Change[], tx: Tx): unknown;
   now(): number;

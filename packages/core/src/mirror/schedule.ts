@@ -1,6 +1,6 @@
-import { doubling, withJitter } from "../clock";
-import { HooksError } from "../errors";
+import { HooksError } from "../errors/hooks-error";
 import { LONGEST_HOLD_MS } from "../http/pacer";
+import { doubling, withJitter } from "../time/clock";
 
 /** A mirror's own saved state. Times are milliseconds since the Unix epoch. */
 export interface Schedule {

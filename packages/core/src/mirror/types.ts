@@ -1,5 +1,5 @@
-import type { OnError } from "../report";
-import type { TransactionalStore } from "../stores/contract";
+import type { OnError } from "../errors/report";
+import type { TransactionalStore } from "../store/contract";
 import type { MirrorSource } from "./source";
 
 /** The options of {@link createMirror}. */

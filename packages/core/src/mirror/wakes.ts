@@ -1,7 +1,7 @@
 import { decodeValue, encodeValue, statePages } from "../catch-up/state";
-import type { StateWrite, Store } from "../stores/contract";
-import { guarded } from "../stores/guard";
-import { decodeKey, encodeKey } from "../stores/keys";
+import type { StateWrite } from "../store/contract";
+import { decodeKey, encodeKey } from "../store/keys";
+import type { WrappedStore } from "../store/wrapper";
 import type { Schedule, Timer } from "./schedule";
 import type { Wake } from "./source";
 
@@ -20,10 +20,10 @@ export interface StoredWake {
 
 /** The wake-ups of one mirror. Anyone may add one; a pass changes them by compare-and-set. */
 export class Wakes {
-  readonly #store: Store;
+  readonly #store: WrappedStore;
   readonly #prefix: string;
 
-  constructor(store: Store, prefix: string) {
+  constructor(store: WrappedStore, prefix: string) {
     this.#store = store;
     this.#prefix = prefix;
   }
@@ -58,7 +58,7 @@ export class Wakes {
       value: timerFor ? encodeValue({ ...value, ...timerFor(value) }) : null,
       expect: stored,
     }));
-    if ((await guarded(() => this.#store.writeState(writes))) || wakes.length === 1) return;
+    if ((await this.#store.writeState(writes)) || wakes.length === 1) return;
     const half = wakes.length >> 1;
     await this.replace(wakes.slice(0, half), timerFor);
     await this.replace(wakes.slice(half), timerFor);

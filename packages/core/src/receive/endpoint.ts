@@ -1,15 +1,16 @@
-import { errorLabel, HooksError } from "../errors";
+import { toBytes } from "../encoding/json";
+import { errorLabel, HooksError, type HooksErrorCode } from "../errors/hooks-error";
+import { type ErrorContext, type OnError, type Report, reporter } from "../errors/report";
 import {
   type AttemptContext,
+  CLAIM_OPTIONS,
   type ClaimLimits,
   type ClaimOptions,
   claimLimits,
 } from "../idempotency/attempt";
-import { toBytes } from "../json";
-import { demand, nonBlank, wholeNumber } from "../options";
-import { type ErrorContext, type OnError, type Report, reporter } from "../report";
-import { encodeKey } from "../stores/keys";
-import { refuseTypos } from "../typos";
+import type { OptionNames } from "../options/names";
+import { assertOption, nonBlank, wholeNumber } from "../options/values";
+import { encodeKey } from "../store/keys";
 import { exactBody, refuseCompressed } from "../verify/body";
 import { readHeader } from "../verify/headers";
 import type { WebhookEvent, Webhooks } from "../verify/webhooks";
@@ -41,6 +42,18 @@ export interface EndpointOptions<Event extends WebhookEvent> extends ClaimOption
   /** On serverless, the platform's function for keeping work alive after the answer. */
   waitUntil?: (work: Promise<unknown>) => void;
 }
+
+export const ENDPOINT_OPTIONS: OptionNames<EndpointOptions<WebhookEvent>> = {
+  ...CLAIM_OPTIONS,
+  webhooks: true,
+  name: true,
+  scope: true,
+  onError: true,
+  maxBodyBytes: true,
+  maxInFlight: true,
+  deadlineMs: true,
+  waitUntil: true,
+};
 
 /** A webhook endpoint. Mount `fetch`, or pass the endpoint to an adapter. */
 export interface Endpoint {
@@ -78,7 +91,7 @@ export function failureAnswer(status: number, code: string): Answer {
   return { status, headers, body: JSON.stringify({ error: code }) };
 }
 
-function unavailable(code: string, cause: string): HooksError {
+function unavailable(code: HooksErrorCode, cause: string): HooksError {
   return new HooksError(code, `${cause} The answer was 503, so the provider will try again.`, {
     status: 503,
   });
@@ -92,14 +105,13 @@ function retriedStatus(status = 500): number {
 export function endpointSettings<Event extends WebhookEvent>(
   options: EndpointOptions<Event>,
 ): EndpointSettings {
-  refuseTypos(options, "webhooks store name scope onError maxBodyBytes maxInFlight deadlineMs waitUntil");
-  const webhooks = options?.webhooks;
-  demand(
+  const webhooks = options.webhooks;
+  assertOption(
     typeof webhooks?.verify === "function",
     "`webhooks` must be the result of a provider's webhooks function.",
   );
   const name = nonBlank("name", options.name ?? webhooks.name);
-  demand(name.length <= 100, "`name` must be at most 100 characters.");
+  assertOption(name.length <= 100, "`name` must be at most 100 characters.");
   return {
     name,
     limits: claimLimits(options, webhooks.retryPolicy.windowMs),
@@ -124,7 +136,10 @@ export function createEndpoint<Event extends WebhookEvent>(
   );
   const maxBodyBytes = wholeNumber("maxBodyBytes", options.maxBodyBytes ?? 1024 * 1024);
   const maxInFlight = wholeNumber("maxInFlight", options.maxInFlight ?? 2048);
-  demand(options.scope === undefined || typeof options.scope === "function", "`scope` must be a function.");
+  assertOption(
+    options.scope === undefined || typeof options.scope === "function",
+    "`scope` must be a function.",
+  );
   let inFlight = 0;
   let bytesInFlight = 0;
   let closed: Promise<void> | undefined;
@@ -213,7 +228,7 @@ export function createEndpoint<Event extends WebhookEvent>(
     handle,
     fetch(request) {
       // Thrown, since a framework that passes something else would never read the answer.
-      demand(
+      assertOption(
         typeof request?.headers?.get === "function",
         "`fetch` takes a web Request. In Express or node:http use `toNodeHandler(endpoint)`; in Hono pass `c.req.raw`.",
       );

@@ -1,4 +1,4 @@
-import { HooksError } from "../errors";
+import { HooksError } from "../errors/hooks-error";
 import { bodyNotRaw, type RawBody } from "../verify/body";
 import type { HeaderSource } from "../verify/headers";
 

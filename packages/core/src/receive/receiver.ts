@@ -1,13 +1,14 @@
-import { HooksError } from "../errors";
+import { HooksError } from "../errors/hooks-error";
 import { attemptOnce } from "../idempotency/once";
-import { demand } from "../options";
-import type { Store, TransactionalStore } from "../stores/contract";
-import { demandStore } from "../stores/guard";
-import { operationsOf } from "../stores/operations";
+import { refuseUnknownOptions } from "../options/names";
+import { assertOption } from "../options/values";
+import type { Store, TransactionalStore } from "../store/contract";
+import { wrapStore } from "../store/wrapper";
 import type { WebhookEvent } from "../verify/webhooks";
 import {
   ACCEPTED,
   createEndpoint,
+  ENDPOINT_OPTIONS,
   type Endpoint,
   type EndpointOptions,
   endpointSettings,
@@ -48,15 +49,15 @@ export interface ReceiverOptions<Event extends WebhookEvent, Tx> extends Endpoin
 export function createReceiver<Event extends WebhookEvent, Tx = never>(
   options: ReceiverOptions<Event, Tx>,
 ): Endpoint {
+  refuseUnknownOptions("createReceiver", options, { ...ENDPOINT_OPTIONS, store: true, handler: true });
   const settings = endpointSettings(options);
   const { limits, report } = settings;
-  const { store, handler } = options;
-  demandStore(store);
-  demand(typeof handler === "function", "`handler` must be a function.");
-  const operations = operationsOf(store);
+  const { handler } = options;
+  const store = wrapStore(options.store);
+  assertOption(typeof handler === "function", "`handler` must be a function.");
 
   async function accept({ event, key, scope }: Verified<Event>): Promise<Answer> {
-    const outcome = await attemptOnce<Tx, unknown>(operations, key, limits, report, (attempt) => {
+    const outcome = await attemptOnce<Tx, unknown>(store, key, limits, report, (attempt) => {
       reportIfUnrecognized(report, event, scope);
       return handler(event, attempt.context({ scope }));
     });
@@ -68,5 +69,5 @@ export function createReceiver<Event extends WebhookEvent, Tx = never>(
     return temporary ? failureAnswer(503, error.code) : failureAnswer(500, "handler_failed");
   }
 
-  return createEndpoint(options, settings, accept, () => operations.tidy(1, report));
+  return createEndpoint(options, settings, accept, () => store.pruneIfDue(1, report));
 }

@@ -1,4 +1,4 @@
-import { errorLabel, HooksError } from "../errors";
+import { errorLabel, HooksError } from "../errors/hooks-error";
 import { headerEntries, readHeader } from "../verify/headers";
 import type { Incoming } from "./incoming";
 

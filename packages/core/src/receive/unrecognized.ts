@@ -1,5 +1,5 @@
-import { HooksError } from "../errors";
-import type { Report } from "../report";
+import { HooksError } from "../errors/hooks-error";
+import type { Report } from "../errors/report";
 import type { WebhookEvent } from "../verify/webhooks";
 
 export function reportIfUnrecognized(report: Report, event: WebhookEvent, scope: string | undefined): void {

@@ -1,4 +1,4 @@
-import type { EventEdit, QueueCounts, StoredEvent } from "./contract";
+import type { EventEdit, QueueCounts, StoredEvent } from "../store/contract";
 
 // What the SQLite and PostgreSQL stores have in common: their tables have the same columns.
 

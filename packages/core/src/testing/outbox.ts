@@ -1,7 +1,7 @@
-import { unlessAborted, withTimeLimit } from "../clock";
-import { DueHeap } from "../due-heap";
-import { demand } from "../options";
+import { assertOption } from "../options/values";
 import { afterAttempt, type RetryPolicy } from "../retry-policy";
+import { unlessAborted, withTimeLimit } from "../time/clock";
+import { DueHeap } from "../time/due-heap";
 import { seededRandom } from "./random";
 import type { SignedDelivery } from "./sign";
 import type { VirtualClock } from "./virtual-clock";
@@ -76,8 +76,8 @@ interface Attempt<Event> {
 /** Builds the sending side of a simulator: retries, duplicates and reordering on a virtual clock. */
 export function createOutbox<Event>(definition: OutboxDefinition<Event>): Outbox<Event> {
   const { retryPolicy, clock, duplicateRate = 0, dropRate = 0 } = definition;
-  demand(duplicateRate >= 0 && duplicateRate <= 1, "`duplicateRate` must be from 0 to 1.");
-  demand(dropRate >= 0 && dropRate <= 1, "`dropRate` must be from 0 to 1.");
+  assertOption(duplicateRate >= 0 && duplicateRate <= 1, "`duplicateRate` must be from 0 to 1.");
+  assertOption(dropRate >= 0 && dropRate <= 1, "`dropRate` must be from 0 to 1.");
   const random = seededRandom(definition.seed ?? 1);
   const deliveries: DeliveryRecord<Event>[] = [];
   const waiting = new Set<Attempt<Event>>();
@@ -141,7 +141,7 @@ export function createOutbox<Event>(definition: OutboxDefinition<Event>): Outbox
   return {
     deliveries,
     deliverTo(endpoint) {
-      demand(
+      assertOption(
         typeof endpoint === "function" || URL.canParse(String(endpoint)),
         "`deliverTo` takes a URL or a function such as `receiver.fetch`.",
       );

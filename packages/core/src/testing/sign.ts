@@ -1,5 +1,5 @@
 import { platform } from "#platform";
-import { toBytes } from "../json";
+import { toBytes } from "../encoding/json";
 
 /** A request body with the headers that sign it. Pass it to `verify`, or spread it into a `Request`. */
 export interface SignedDelivery {

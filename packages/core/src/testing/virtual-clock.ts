@@ -1,5 +1,5 @@
-import type { Clock } from "../clock";
-import { wholeNumber } from "../options";
+import { wholeNumber } from "../options/values";
+import type { Clock } from "../time/clock";
 
 /** A clock that moves only when told to. `sleep` moves it and resolves at once. */
 export interface VirtualClock extends Clock {

@@ -1,4 +1,4 @@
-import { HooksError } from "../errors";
+import { HooksError } from "../errors/hooks-error";
 
 /** A request body exactly as it arrived: text, or bytes in any form. Never a parsed object. */
 export type RawBody = string | ArrayBufferLike | ArrayBufferView;

@@ -1,4 +1,4 @@
-import { isObject } from "../json";
+import { isObject } from "../encoding/json";
 
 /** The part of a zod schema that {@link eventReader} uses. */
 export interface EventSchema {

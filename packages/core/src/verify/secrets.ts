@@ -1,5 +1,5 @@
-import { errorLabel, HooksError } from "../errors";
-import { cleanCredential } from "../options";
+import { errorLabel, HooksError, type HooksErrorCode } from "../errors/hooks-error";
+import { cleanCredential } from "../options/values";
 
 /**
  * One signing secret, or several during a rotation. `undefined` is in the type so that an environment
@@ -11,7 +11,7 @@ export type Secrets = string | undefined | readonly (string | undefined)[];
 export type SecretSource =
   Secrets | ((scope: string | undefined) => Secrets | null | Promise<Secrets | null>);
 
-function cleanSecrets(label: string, secrets: unknown, code: string, status?: number): string[] {
+function cleanSecrets(label: string, secrets: unknown, code: HooksErrorCode, status?: number): string[] {
   const list: unknown[] = Array.isArray(secrets) && secrets.length > 0 ? secrets : [secrets];
   return list.map((secret, index) =>
     cleanCredential(list.length > 1 ? `${label} at index ${index}` : label, secret, code, status),

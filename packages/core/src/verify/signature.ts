@@ -1,8 +1,8 @@
 import { platform } from "#platform";
-import { errorLabel, HooksError } from "../errors";
-import { toBytes } from "../json";
-import { demand, nonBlank, wholeNumber } from "../options";
-import type { Hmac } from "../platform";
+import { toBytes } from "../encoding/json";
+import { errorLabel, HooksError, type HooksErrorCode } from "../errors/hooks-error";
+import { assertOption, nonBlank, wholeNumber } from "../options/values";
+import type { Hmac } from "../platform/platform";
 import { type HeaderSource, readHeader, signatureHeaderHint } from "./headers";
 
 /** What a signature header says. */
@@ -67,7 +67,7 @@ function anyMatch(expected: readonly string[], given: readonly string[]): boolea
   return false;
 }
 
-function refusal(code: string, message: string, headers: HeaderSource): HooksError {
+function refusal(code: HooksErrorCode, message: string, headers: HeaderSource): HooksError {
   return new HooksError(code, `${message} ${signatureHeaderHint(headers)}`, { status: 401 });
 }
 
@@ -99,7 +99,7 @@ export function hmacVerifier(scheme: SignatureScheme, now: () => number): Verifi
   const { encoding, header, key = toBytes } = scheme;
   const headerName = nonBlank("header", header).trim().toLowerCase();
   const toleranceMs = wholeNumber("toleranceMs", scheme.toleranceMs ?? 300_000, 0, Number.MAX_SAFE_INTEGER);
-  demand(encoding === "hex" || encoding === "base64", '`encoding` must be "hex" or "base64".');
+  assertOption(encoding === "hex" || encoding === "base64", '`encoding` must be "hex" or "base64".');
   const digestForm = DIGEST_FORMS[encoding];
   const prepared = new Map<string, Hmac>();
 

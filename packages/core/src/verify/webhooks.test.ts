@@ -3,8 +3,8 @@ import { describe, expect, test, vi } from "vitest";
 import { compile, validate, z } from "zod";
 import { signed } from "../../test/support/acme.mjs";
 import { webhooks } from "../../test/support/provider";
-import { platform as node } from "../platform-node";
-import { platform as web } from "../platform-web";
+import { platform as node } from "../platform/node";
+import { platform as web } from "../platform/web";
 import { eventReader } from "./event-reader";
 import { route } from "./route";
 

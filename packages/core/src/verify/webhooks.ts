@@ -1,6 +1,6 @@
-import { errorLabel, HooksError } from "../errors";
-import { isObject, parseJson } from "../json";
-import { demand } from "../options";
+import { isObject, parseJson } from "../encoding/json";
+import { errorLabel, HooksError } from "../errors/hooks-error";
+import { assertOption } from "../options/values";
 import type { RetryPolicy } from "../retry-policy";
 import { exactBody, type RawBody, refuseCompressed } from "./body";
 import { type HeaderSource, readHeader } from "./headers";
@@ -133,7 +133,7 @@ export function defineWebhooks<Event extends WebhookEvent>(
     readStored: (body, id) => toEvent(parseJson(body) as Record<string, unknown>, id),
     async verify(delivery) {
       const headers = delivery?.headers;
-      demand(typeof headers === "object" && headers !== null, "`verify` takes `{ body, headers }`.");
+      assertOption(typeof headers === "object" && headers !== null, "`verify` takes `{ body, headers }`.");
       refuseCompressed(readHeader(headers, "content-encoding"));
       const body = exactBody(delivery.body);
       try {

@@ -31,7 +31,9 @@ export function createApplication({ db, clock, bottari, finchnode }: Settings): 
   const { now } = clock;
 
   const rows = createMirror({
-    source: bottariClient({ ...bottari, clock }).source({ dataSourceId: bottari.dataSourceId }),
+    source: bottariClient({ token: bottari.token, baseUrl: bottari.baseUrl, clock }).source({
+      dataSourceId: bottari.dataSourceId,
+    }),
     store,
     name: "rows",
     now,
@@ -44,7 +46,7 @@ export function createApplication({ db, clock, bottari, finchnode }: Settings): 
   });
 
   const records = createMirror({
-    source: finchnodeClient({ ...finchnode, clock }).source(),
+    source: finchnodeClient({ apiKey: finchnode.apiKey, baseUrl: finchnode.baseUrl, clock }).source(),
     store,
     name: "records",
     now,

@@ -1,4 +1,4 @@
-import { demand, refuseTypos, wholeNumber } from "@hooks/core/provider";
+import { assertOption, type OptionNames, wholeNumber } from "@hooks/core/provider";
 import { type Call, getAllowedCategories, isId } from "../endpoints";
 import { type Category, finchnodeRecordSchemas } from "../records";
 
@@ -12,13 +12,15 @@ export interface FeedOptions {
   concurrency?: number;
 }
 
+export const FEED_OPTIONS: OptionNames<FeedOptions> = { subjects: true, categories: true, concurrency: true };
+
 function setOf(
   name: string,
   values: readonly string[] | undefined,
   clean: (value: string) => string,
 ): Set<string> | undefined {
   if (values === undefined) return undefined;
-  demand(
+  assertOption(
     Array.isArray(values) && values.every(isId),
     `\`${name}\` must be a list of strings that are not blank.`,
   );
@@ -32,7 +34,6 @@ export class Selection {
   readonly concurrency: number;
 
   constructor(options: FeedOptions) {
-    refuseTypos(options, "subjects categories concurrency");
     const { subjects, categories, concurrency = 4 } = options;
     this.subjects = setOf("subjects", subjects, (subject) => subject.trim());
     this.categories = setOf("categories", categories, (category) => category.trim().toLowerCase());
@@ -52,7 +53,7 @@ export class Selection {
     if (unknown.length === 0) return;
     const allowed = await getAllowedCategories(call);
     const wrong = unknown.filter((name) => !allowed.includes(name));
-    demand(
+    assertOption(
       wrong.length === 0,
       `\`categories\` has ${JSON.stringify(wrong)}, which this application cannot read. It can read ${JSON.stringify(allowed)}.`,
     );

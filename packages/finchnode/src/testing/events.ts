@@ -1,5 +1,5 @@
 import type { WebhookEvent } from "@hooks/core";
-import { demand, isObject, nonBlank } from "@hooks/core/provider";
+import { assertOption, isObject, nonBlank } from "@hooks/core/provider";
 import { hmacHex, type SignedDelivery } from "@hooks/core/testing";
 import { type FinchnodeKnownEvent, finchnodeEventSchemas } from "../events";
 
@@ -26,7 +26,7 @@ export function finchnodeEvent<Type extends FinchnodeKnownEvent["type"]>(
   type: Type,
   overrides: EventOverrides<Extract<FinchnodeKnownEvent, { type: Type }>["data"]> = {},
 ): Extract<FinchnodeKnownEvent, { type: Type }> {
-  demand(
+  assertOption(
     Object.hasOwn(finchnodeEventSchemas, type),
     `\`type\` must be one of ${Object.keys(finchnodeEventSchemas).join(", ")}.`,
   );
@@ -52,7 +52,7 @@ export async function signFinchnode<Event extends WebhookEvent>(
   event: Event | string,
   options: SignOptions,
 ): Promise<SignedDelivery> {
-  demand(typeof event === "string" || isObject(event), "`signFinchnode` takes an event or a text.");
+  assertOption(typeof event === "string" || isObject(event), "`signFinchnode` takes an event or a text.");
   const secret = nonBlank("secret", options?.secret).trim();
   const body = typeof event === "string" ? event : JSON.stringify(event);
   const time = Math.floor((options.now ?? Date.now)() / 1000);

@@ -1,4 +1,4 @@
-import { demand, wholeNumber } from "@hooks/core/provider";
+import { assertOption, wholeNumber } from "@hooks/core/provider";
 import {
   createOutbox,
   createStandInApi,
@@ -146,10 +146,10 @@ export function finchnodeSimulator(options: FinchnodeSimulatorOptions = {}): Fin
     replay(eventId) {
       const shown = deliveries.slice(-finchnodeRetryPolicy.replay.latestDeliveries);
       const record = shown.find(({ event }) => event.id === eventId);
-      demand(record, "Only the three latest deliveries can be replayed. Catch up for anything older.");
+      assertOption(record, "Only the three latest deliveries can be replayed. Catch up for anything older.");
       const failed =
         record.status === "dead_letter" || (record.status === "pending" && record.answers.length > 0);
-      demand(failed, "Only a failed or dead-lettered delivery can be replayed.");
+      assertOption(failed, "Only a failed or dead-lettered delivery can be replayed.");
       outbox.resend(record);
     },
     suspend() {

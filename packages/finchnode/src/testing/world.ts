@@ -1,4 +1,4 @@
-import { demand } from "@hooks/core/provider";
+import { assertOption } from "@hooks/core/provider";
 import type { VirtualClock } from "@hooks/core/testing";
 import type { FeedId } from "../changes";
 import type { FinchnodeKnownEvent } from "../events";
@@ -129,7 +129,7 @@ export class World {
     source = "system-a",
     externalId,
   }: GrantOptions = {}): Grant {
-    demand(
+    assertOption(
       Array.isArray(categories) && categories.length > 0,
       "`categories` must list at least one category.",
     );
@@ -164,7 +164,7 @@ export class World {
 
   endConsent({ subject, receiptId }: ConsentTarget, status: "revoked" | "expired"): void {
     const patient = this.#patient(subject);
-    demand(
+    assertOption(
       receiptId === undefined || this.consents.get(receiptId)?.subject === subject,
       "`receiptId` is not one of this subject's. Use one that `grantConsent` returned.",
     );
@@ -203,7 +203,7 @@ export class World {
     const feed = patient.feeds.get(category);
     const slot = feed?.slotOf.get(id) ?? -1;
     const record = feed?.slots[slot];
-    demand(feed && record, "This subject has no record with this `id` in this category.");
+    assertOption(feed && record, "This subject has no record with this `id` in this category.");
     feed.slots[slot] = undefined;
     this.#recordChange(patient, category, "delete", record);
   }
@@ -226,7 +226,7 @@ export class World {
 
   #patient(subject: string): Patient {
     const patient = this.bySubject.get(subject);
-    demand(patient, "The simulator does not know this `subject`. Call `grantConsent` first.");
+    assertOption(patient, "The simulator does not know this `subject`. Call `grantConsent` first.");
     return patient;
   }
 

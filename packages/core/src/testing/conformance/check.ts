@@ -1,6 +1,6 @@
-import { sleep } from "../../clock";
-import { HooksError } from "../../errors";
-import type { Store } from "../../stores/contract";
+import { HooksError } from "../../errors/hooks-error";
+import type { Store } from "../../store/contract";
+import { sleep } from "../../time/clock";
 
 export const HOUR_MS = 3_600_000;
 

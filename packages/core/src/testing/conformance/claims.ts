@@ -1,4 +1,4 @@
-import type { Settlement, Store } from "../../stores/contract";
+import type { Settlement, Store } from "../../store/contract";
 import { type Checks, HOUR_MS, lapse, range, same } from "./check";
 
 export async function claim(store: Store, key: string, token: string, leaseMs = HOUR_MS): Promise<unknown> {

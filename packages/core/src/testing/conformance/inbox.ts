@@ -1,5 +1,5 @@
-import { toBytes } from "../../json";
-import type { EventQuery, TakenEvent, TransactionalStore } from "../../stores/contract";
+import { toBytes } from "../../encoding/json";
+import type { EventQuery, TakenEvent, TransactionalStore } from "../../store/contract";
 import { type Checks, type Fixture, HOUR_MS, lapse, range, same } from "./check";
 import { claim, settle } from "./claims";
 
@@ -92,7 +92,7 @@ export const inboxChecks: Checks<Inbox> = {
     for (const name of ["c", "b", "a"]) await put(name).then(lapse);
     same(await names(take("t", HOUR_MS, 2)), ["b", "c"], "the two oldest");
     await settle(store, key("c"), "t", "pending", { afterMs: HOUR_MS, error: '"boom"' });
-    await settle(store, key("b"), "t", "pending", { refund: true });
+    await settle(store, key("b"), "t", "pending", { unstarted: true });
     same(
       (await take("u", HOUR_MS, 1)).map((event) => [event.key, event.attempts]),
       [[key("b"), 1]],

@@ -1,4 +1,4 @@
-import type { Store, TransactionalStore } from "../../stores/contract";
+import type { Store, TransactionalStore } from "../../store/contract";
 import type { Checks } from "./check";
 import { claimChecks } from "./claims";
 import { inboxChecks } from "./inbox";

@@ -1,4 +1,4 @@
-import type { Store } from "../../stores/contract";
+import type { Store } from "../../store/contract";
 import { type Checks, range, same } from "./check";
 
 export const stateChecks: Checks<Store> = {

@@ -1,4 +1,4 @@
-import type { TransactionalStore } from "../../stores/contract";
+import type { TransactionalStore } from "../../store/contract";
 import { type Checks, HOUR_MS, lapse, same } from "./check";
 import { claim } from "./claims";
 

@@ -1,0 +1,71 @@
+import { errorLabel, HooksError } from "./hooks-error";
+
+/** Where an error came from. */
+export interface ErrorContext {
+  /** What went wrong. With `handler` and `mirror`, the error may be your own, passed on whole. */
+  kind: "refused" | "unrecognized" | "handler" | "dead_letter" | "store" | "mirror";
+  /** The name of the receiver, inbox or mirror. */
+  name: string;
+  /** The event's id, once it is verified. */
+  eventId?: string | undefined;
+  /** The tenant. */
+  scope?: string | undefined;
+}
+
+/**
+ * Hears of everything that goes wrong. The default logs each kind of error at most once a minute, and
+ * of an error that is not ours only its name, code and stack frames.
+ */
+export type OnError = (error: unknown, context: ErrorContext) => unknown;
+
+export type Report = (error: unknown, context: Omit<ErrorContext, "name">) => void;
+
+const QUIET_MS = 60_000;
+const MAX_KINDS = 100;
+
+function stackFrames(error: unknown): string {
+  const { stack, message } = Object(error) as { stack?: unknown; message?: unknown };
+  if (typeof stack !== "string") return "";
+  // The stack repeats the message, and lines of a message can look like frames.
+  const frames = stack.replace(String(message), "").split("\n").slice(1);
+  return frames
+    .filter((line) => /^\s+at .*(:\d+\)?|\))$/.test(line))
+    .map((line) => `\n${line}`)
+    .join("");
+}
+
+/** What may be shown of any error: our own message, or only the name and code of someone else's. */
+export function safeSummary(error: unknown): string {
+  return error instanceof HooksError ? `${error.code}: ${error.message}` : errorLabel(error);
+}
+
+function throttledLog(): OnError {
+  const kinds = new Map<string, { loggedAt: number; skipped: number }>();
+  return (error, { kind, name }) => {
+    const key = `${kind} ${kinds.size < MAX_KINDS ? errorLabel(error) : ""}`;
+    const last = kinds.get(key);
+    if (last && Date.now() - last.loggedAt < QUIET_MS) {
+      last.skipped++;
+      return;
+    }
+    kinds.set(key, { loggedAt: Date.now(), skipped: 0 });
+    const skipped = last?.skipped ? ` (and ${last.skipped} like it since the last line)` : "";
+    const frames =
+      error instanceof HooksError ? "" : ` (pass \`onError\` to see its message)${stackFrames(error)}`;
+    console.error(`[hooks] ${JSON.stringify(name)} ${kind}: ${safeSummary(error)}${skipped}${frames}`);
+  };
+}
+
+/** Wraps `onError` so that its own failure is logged, and breaks nothing. */
+export function reporter(name: string, onError?: OnError): Report {
+  const log = throttledLog();
+  return async (error, where) => {
+    const context = { ...where, name };
+    try {
+      await (onError ?? log)(error, context);
+    } catch (failure) {
+      log(error, context);
+      log(failure, { ...context, kind: "handler" });
+    }
+  };
+}

@@ -1,0 +1,39 @@
+/**
+ * The parts that a provider package is built from. Applications do not need them.
+ *
+ * @example
+ * ```ts
+ * import { defineWebhooks } from "@hooks/core/provider";
+ * import type { RetryPolicy } from "@hooks/core/retry-policy";
+ *
+ * export const acmeWebhooks = (secret: string, retryPolicy: RetryPolicy) =>
+ *   defineWebhooks({
+ *     name: "acme",
+ *     secret,
+ *     retryPolicy,
+ *     signature: { header: "Acme-Signature", format: "<hex>", encoding: "hex", parse: (hex) => ({ digests: [hex] }) },
+ *     recognize: (payload, id) => (payload.type === "ping" ? { id, type: "ping" as const } : undefined),
+ *   });
+ * ```
+ *
+ * @module
+ */
+export { createCatchUp, type Feed, POSITION_OPTIONS, type Step } from "../catch-up/catch-up";
+export type { FeedState, SavedValue } from "../catch-up/state";
+export { isObject } from "../encoding/json";
+export { HooksError } from "../errors/hooks-error";
+export {
+  type Api,
+  type ApiAnswer,
+  type ApiDefinition,
+  type ApiRequest,
+  CLIENT_OPTIONS,
+  createApi,
+  type Meter,
+} from "../http/api";
+export type { MirrorContext, MirrorStep, MirrorTask, RowEffect, Wake } from "../mirror/source";
+export { type OptionNames, refuseUnknownOptions } from "../options/names";
+export { assertOption, nonBlank, wholeNumber } from "../options/values";
+export { type EventSchema, eventReader } from "../verify/event-reader";
+export type { SignatureClaim, SignatureScheme } from "../verify/signature";
+export { defineWebhooks, type WebhooksDefinition } from "../verify/webhooks";
