@@ -1,9 +1,9 @@
 import { assertOption, isObject, wholeNumber } from "@hooks/core/provider";
 import { seededRandom } from "@hooks/core/testing";
 import * as z from "zod";
-import { canonicalId } from "../ids";
 import { API_VERSION, MAX_PAGE_SIZE } from "../query";
 import type { BottariSendCheck } from "../retry-policy";
+import type { DataSources } from "./data-sources";
 import { indexOf, type SortKey, type Table, type Version } from "./table";
 
 /** How the simulator answers queries. Bottari documents none of this. */
@@ -29,7 +29,7 @@ interface ApiContext {
   table: Table;
   now: () => number;
   token: string;
-  dataSourceId: string;
+  dataSources: DataSources;
   seed: number;
   failedChecks: ReadonlySet<BottariSendCheck>;
 }
@@ -58,7 +58,7 @@ const allowedQuery = z.strictObject({
 /** Builds the handler of the query endpoint. */
 export function queryHandler(
   switches: BottariApiSwitches,
-  { table, now, token, dataSourceId, seed, failedChecks }: ApiContext,
+  { table, now, token, dataSources, seed, failedChecks }: ApiContext,
 ): (request: Request) => Promise<Response> {
   const { cursor: cursorKind = "row_id", capNotice, shortPageRate = 0, dateHeader = true } = switches;
   const limitOf = (name: string, value: number): number =>
@@ -115,10 +115,10 @@ export function queryHandler(
     return listing[index] === version ? index : undefined;
   }
 
-  function list(body: z.infer<typeof allowedQuery>): Response {
-    const listing = table.listing(body.in_trash === true);
+  function list(dataSourceId: string, body: z.infer<typeof allowedQuery>): Response {
+    const listing = table.listing(dataSourceId, body.in_trash === true);
     const from = body.filter ? Date.parse(body.filter.last_edited_time.on_or_after) : -Infinity;
-    const query = `${from} ${body.in_trash}`;
+    const query = `${dataSourceId} ${from} ${body.in_trash}`;
     const first = indexOf(listing, { minute: from, rank: -Infinity });
     const start = body.start_cursor === undefined ? first : resolve(body.start_cursor, query, listing, first);
     if (start === undefined) return refuse(400, "validation_error", "The start_cursor is not valid.");
@@ -165,13 +165,13 @@ export function queryHandler(
     if (id === undefined || request.method !== "POST") {
       return refuse(400, "invalid_request_url", "Only POST /v1/data_sources/{id}/query is simulated.");
     }
-    const known = canonicalId(id) === canonicalId(encodeURIComponent(dataSourceId));
-    if (!known || failedChecks.has("database_connected")) {
+    const dataSourceId = dataSources.find(decodeURIComponent(id));
+    if (dataSourceId === undefined || failedChecks.has("database_connected")) {
       return refuse(404, "object_not_found", "There is no such data source.");
     }
     const parsed = allowedQuery.safeParse(await request.json().catch(() => undefined));
     return parsed.success
-      ? list(parsed.data)
+      ? list(dataSourceId, parsed.data)
       : refuse(400, "validation_error", z.prettifyError(parsed.error));
   };
 }

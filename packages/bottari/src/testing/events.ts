@@ -1,14 +1,16 @@
-import { assertOption, nonBlank } from "@hooks/core/provider";
+import { assertOption, nonBlank, refuseUnknownOptions } from "@hooks/core/provider";
 import { hmacHex, type SignedDelivery } from "@hooks/core/testing";
 import {
   type BottariEventData,
   type BottariEventOf,
   type BottariEventType,
+  type BottariParent,
   bottariEventSchemas,
 } from "../events";
 import { assumedSignature } from "../webhooks";
 
 export const DEFAULT_DATA_SOURCE_ID = "exampleDb001";
+export const DEFAULT_WORKSPACE_ID = "workspace-1";
 export const DATABASE_ID = "database-1";
 
 /** Fields that replace a built event's own. `data` is merged one level deep. */
@@ -19,11 +21,14 @@ export type BottariEventOverrides<Type extends BottariEventType> = Partial<
   data?: Partial<BottariEventData[Type]>;
 };
 
+function sampleParent(family: string | undefined): BottariParent {
+  if (family === "page") return { id: DATABASE_ID, type: "database", data_source_id: DEFAULT_DATA_SOURCE_ID };
+  if (family === "data_source") return { id: DATABASE_ID, type: "database" };
+  return { id: "page-1", type: "page" };
+}
+
 function sampleData(family: string | undefined, action: string | undefined): object {
-  const parent =
-    family === "page"
-      ? { id: DATABASE_ID, type: "database", data_source_id: DEFAULT_DATA_SOURCE_ID }
-      : { id: "page-1", type: "page" };
+  const parent = sampleParent(family);
   if (family === "comment") return { parent, page_id: parent.id };
   if (action === "content_updated") return { parent, updated_blocks: [{ id: "block-1", type: "block" }] };
   if (action === "properties_updated") return { parent, updated_properties: ["title"] };
@@ -55,7 +60,7 @@ export function bottariEvent<Type extends BottariEventType>(
     type,
     timestamp: new Date().toISOString(),
     attempt_number: 1,
-    workspace_id: "workspace-1",
+    workspace_id: DEFAULT_WORKSPACE_ID,
     subscription_id: "subscription-1",
     integration_id: "integration-1",
     authors: [{ id: "user-1", type: "person" }],
@@ -80,8 +85,9 @@ export async function signBottari(
   event: object | string,
   options: { secret: string },
 ): Promise<SignedDelivery> {
+  refuseUnknownOptions("signBottari", options, { secret: true });
   const body = typeof event === "string" ? event : JSON.stringify(event);
-  const digest = await hmacHex(nonBlank("secret", options?.secret).trim(), body);
+  const digest = await hmacHex(nonBlank("secret", options.secret).trim(), body);
   const { header, prefix } = assumedSignature;
   return { body, headers: { "Content-Type": "application/json", [header]: prefix + digest } };
 }

@@ -18,6 +18,6 @@
  */
 export type { BottariApiSwitches } from "./api";
 export { type BottariEventOverrides, bottariEvent, signBottari } from "./events";
-export type { BottariRowInput, BottariRowMethods } from "./row-methods";
+export type { BottariRowInput, BottariRowMethods, InDataSource } from "./row-methods";
 export { type BottariSimulator, type BottariSimulatorOptions, bottariSimulator } from "./simulator";
 export type { BottariTableSwitches } from "./table";

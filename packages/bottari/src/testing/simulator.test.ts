@@ -1,6 +1,6 @@
 import { serveOnLoopback } from "@hooks/core/testing";
 import { describe, expect, test } from "vitest";
-import { idsOf, MINUTE, query, setUp } from "../../test/support";
+import { collect, idsOf, MINUTE, query, setUp } from "../../test/support";
 import { bottariWebhooks } from "../index";
 import { bottariEvent, bottariSimulator } from "./index";
 
@@ -157,6 +157,26 @@ describe("queries", () => {
     expect(await listed(sim)).toEqual(["row-4"]);
   });
 
+  test("each data source lists its own rows, and a move takes a row from one to another", async () => {
+    const { sim, client, dataSourceId: first } = setUp({ workspaceId: "acme" });
+    sim.deliverTo(() => new Response());
+    const second = sim.addDataSource();
+    sim.seedRows(2);
+    sim.createRow({ dataSourceId: second });
+    sim.moveRow("row-1", second);
+    sim.trashRow("row-3");
+    const read = async (dataSourceId) =>
+      (await collect(client.catchUp({ dataSourceId, since: new Date(0) }))).map(
+        ({ type, id, row }) => `${type} ${id} ${row?.parent.data_source_id ?? dataSourceId}`,
+      );
+    expect(await read(first)).toEqual([`upsert row-2 ${first}`]);
+    expect((await read(second)).sort()).toEqual([`delete row-3 ${second}`, `upsert row-1 ${second}`]);
+    expect([idsOf(sim.rows()), idsOf(sim.rows({ dataSourceId: second }))]).toEqual([["row-2"], ["row-1"]]);
+    expect(sim.deliveries.map(({ event }) => [event.workspace_id, event.data.parent.data_source_id])).toEqual(
+      Array(3).fill(["acme", second]),
+    );
+  });
+
   test("a write shows after its delay", async () => {
     const { sim } = setUp({ writeDelayMs: MINUTE });
     sim.createRow();
@@ -195,6 +215,10 @@ describe("queries", () => {
 
 test.each([
   () => bottariSimulator({ cursor: "ofset" }),
+  () => bottariSimulator({ cursors: "offset" }),
+  () => bottariSimulator().createRow({ name: "Row" }),
+  () => bottariSimulator().seedRows(1, { dataSourceId: "not-added" }),
+  () => bottariSimulator().addDataSource("exampleDb001"),
   () => bottariSimulator({ resultCap: 0 }),
   () => bottariSimulator().editRow("nobody"),
   () => bottariSimulator().setCheck("comments", false),

@@ -1,7 +1,14 @@
-import { assertOption, nonBlank, wholeNumber } from "@hooks/core/provider";
+import {
+  assertOption,
+  nonBlank,
+  type OptionNames,
+  refuseUnknownOptions,
+  wholeNumber,
+} from "@hooks/core/provider";
 import {
   createOutbox,
   createStandInApi,
+  DELIVERY_OPTIONS,
   type DeliveryOptions,
   type DeliveryTarget,
   type Outbox,
@@ -13,7 +20,8 @@ import type { BottariEventOf, BottariEventType } from "../events";
 import { MINUTE_MS } from "../query";
 import { type BottariSendCheck, bottariRetryPolicy } from "../retry-policy";
 import { type BottariApiSwitches, queryHandler } from "./api";
-import { bottariEvent, DEFAULT_DATA_SOURCE_ID, signBottari } from "./events";
+import { DataSources } from "./data-sources";
+import { bottariEvent, DEFAULT_DATA_SOURCE_ID, DEFAULT_WORKSPACE_ID, signBottari } from "./events";
 import { type BottariRowMethods, rowMethods } from "./row-methods";
 import { type BottariTableSwitches, Table } from "./table";
 
@@ -21,17 +29,19 @@ import { type BottariTableSwitches, Table } from "./table";
 export interface BottariSimulatorOptions extends DeliveryOptions, BottariApiSwitches, BottariTableSwitches {
   /** The provider's clock. Share one among simulators, stores and clients. Default: a new one. */
   clock?: VirtualClock;
-  /** The verification token that signs deliveries. */
+  /** The verification token that signs deliveries. Default: `secret_simulated_bottari`. */
   secret?: string;
-  /** The API token to accept. */
+  /** The API token to accept. Default: `token_simulated_bottari`. */
   token?: string;
-  /** The id of the one data source. Default: `exampleDb001`. */
+  /** The `workspace_id` of its events. Default: `workspace-1`. */
+  workspaceId?: string;
+  /** The id of the first data source. `addDataSource` adds others. Default: `exampleDb001`. */
   dataSourceId?: string;
-  /** Failed attempts in a row that pause the subscription. Bottari gives no number; the default, 20, is made up. */
+  /** Failed attempts in a row that pause the subscription. Bottari gives no number. Default: 20, which is made up. */
   pauseAfterFailures?: number;
 }
 
-/** A stand-in Bottari: one data source, its query endpoint and one subscription. */
+/** A stand-in Bottari: one workspace, the query endpoint of its data sources, and one subscription. */
 export interface BottariSimulator
   extends StandInApi,
     BottariRowMethods,
@@ -45,7 +55,7 @@ export interface BottariSimulator
   readonly secret: string;
   /** The token for `bottariClient`. */
   readonly token: string;
-  /** The id of the data source. */
+  /** The id of the first data source. */
   readonly dataSourceId: string;
   /** Sends a new subscription's verification token, and gives the answer's status. */
   handshake(target: DeliveryTarget): Promise<number>;
@@ -63,6 +73,26 @@ export interface BottariSimulator
 
 /** Made up: Bottari says only that the waits increase, and add up to about a day. */
 const STAND_IN_DELAYS_MS = [1, 5, 30, 120, 240, 420, 624].map((minutes) => minutes * MINUTE_MS);
+
+const OPTIONS: OptionNames<BottariSimulatorOptions> = {
+  ...DELIVERY_OPTIONS,
+  clock: true,
+  secret: true,
+  token: true,
+  workspaceId: true,
+  dataSourceId: true,
+  pauseAfterFailures: true,
+  cursor: true,
+  resultCap: true,
+  capNotice: true,
+  shortPageRate: true,
+  requestsPerSecond: true,
+  dateHeader: true,
+  tieOrder: true,
+  trashChangesTime: true,
+  trashLists: true,
+  writeDelayMs: true,
+};
 
 const CHOICES = {
   cursor: ["offset", "row_id", "position", "rejected"],
@@ -87,6 +117,7 @@ const CHOICES = {
  * ```
  */
 export function bottariSimulator(options: BottariSimulatorOptions = {}): BottariSimulator {
+  refuseUnknownOptions("bottariSimulator", options, OPTIONS);
   for (const [name, choices] of Object.entries(CHOICES)) {
     const choice = options[name as keyof typeof CHOICES];
     assertOption(
@@ -97,7 +128,8 @@ export function bottariSimulator(options: BottariSimulatorOptions = {}): Bottari
   const { clock = virtualClock(), seed = 1, trashChangesTime = false } = options;
   const secret = nonBlank("secret", options.secret ?? "secret_simulated_bottari");
   const token = nonBlank("token", options.token ?? "token_simulated_bottari");
-  const dataSourceId = nonBlank("dataSourceId", options.dataSourceId ?? DEFAULT_DATA_SOURCE_ID);
+  const workspace_id = nonBlank("workspaceId", options.workspaceId ?? DEFAULT_WORKSPACE_ID);
+  const dataSources = new DataSources(options.dataSourceId ?? DEFAULT_DATA_SOURCE_ID);
   const { pauseAfterFailures = 20 } = options;
   if (pauseAfterFailures !== Infinity) wholeNumber("pauseAfterFailures", pauseAfterFailures);
   const { now } = clock;
@@ -136,22 +168,18 @@ export function bottariSimulator(options: BottariSimulatorOptions = {}): Bottari
   }
 
   function announce(type: BottariEventType, id: string, data: object): void {
-    emit(
-      bottariEvent(type, { timestamp: new Date(now()).toISOString(), entity: { id, type: "page" }, data }),
-    );
+    const timestamp = new Date(now()).toISOString();
+    emit(bottariEvent(type, { timestamp, workspace_id, entity: { id, type: "page" }, data }));
   }
 
   const { deliveries, deliverTo, advance, settle } = outbox;
   return {
-    ...createStandInApi(
-      "/v1",
-      queryHandler(options, { table, now, token, dataSourceId, seed, failedChecks }),
-    ),
-    ...rowMethods({ table, now, dataSourceId, trashChangesTime, announce }),
+    ...createStandInApi("/v1", queryHandler(options, { table, now, token, dataSources, seed, failedChecks })),
+    ...rowMethods({ table, now, dataSources, trashChangesTime, announce }),
     clock,
     secret,
     token,
-    dataSourceId,
+    dataSourceId: dataSources.first,
     deliveries,
     deliverTo,
     emit,

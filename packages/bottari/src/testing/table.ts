@@ -19,10 +19,11 @@ export interface SortKey {
   rank: number;
 }
 
-/** One state of a row. A row that is `elsewhere` or `purged` is in no listing. */
+/** One state of a row. A row that is `purged` is in no listing. */
 export interface Version extends SortKey {
   id: string;
-  state: "live" | "trashed" | "elsewhere" | "purged";
+  dataSourceId: string;
+  state: "live" | "trashed" | "purged";
   partial: boolean;
   json: string;
 }
@@ -39,14 +40,13 @@ export function indexOf(versions: readonly Version[], { minute, rank }: SortKey)
   return low;
 }
 
-/** A data source's rows: as written, and as queries see them. Both listings are kept sorted. */
+/** A workspace's rows: as written, and as queries see them. Each data source's two listings are kept sorted. */
 export class Table {
   readonly written = new Map<string, Version>();
   readonly visible = new Map<string, Version>();
   /** Goes up whenever queries would see something new. */
   revision = 0;
-  readonly #live: Version[] = [];
-  readonly #trash: Version[] = [];
+  readonly #listings = new Map<string, { live: Version[]; trash: Version[] }>();
   readonly #switches: BottariTableSwitches;
   readonly #now: () => number;
   readonly #random: () => number;
@@ -89,9 +89,16 @@ export class Table {
     this.#nextDueAt = Math.min(this.#nextDueAt, dueAt);
   }
 
-  listing(inTrash: boolean): readonly Version[] {
+  listing(dataSourceId: string, inTrash: boolean): readonly Version[] {
     this.#showDue();
-    return inTrash ? this.#trash : this.#live;
+    const { live, trash } = this.#listingsIn(dataSourceId);
+    return inTrash ? trash : live;
+  }
+
+  #listingsIn(dataSourceId: string): { live: Version[]; trash: Version[] } {
+    const listings = this.#listings.get(dataSourceId) ?? { live: [], trash: [] };
+    this.#listings.set(dataSourceId, listings);
+    return listings;
   }
 
   #showDue(): void {
@@ -102,9 +109,10 @@ export class Table {
     this.#nextDueAt = this.#delayed.reduce((soonest, { dueAt }) => Math.min(soonest, dueAt), Infinity);
   }
 
-  #listingsOf({ state }: Version): Version[][] {
-    if (state !== "live") return state === "trashed" ? [this.#trash] : [];
-    return this.#switches.trashLists === "trashed_and_live" ? [this.#live, this.#trash] : [this.#live];
+  #listingsOf({ dataSourceId, state }: Version): Version[][] {
+    const { live, trash } = this.#listingsIn(dataSourceId);
+    if (state !== "live") return state === "trashed" ? [trash] : [];
+    return this.#switches.trashLists === "trashed_and_live" ? [live, trash] : [live];
   }
 
   #show(version: Version): void {

@@ -17,6 +17,7 @@ export { type ConformanceCheck, type ConformanceOptions, storeConformance } from
 export type { ProbeTable } from "./conformance/transactions";
 export {
   createOutbox,
+  DELIVERY_OPTIONS,
   type DeliveryOptions,
   type DeliveryRecord,
   type DeliveryTarget,
@@ -24,7 +25,7 @@ export {
   type OutboxDefinition,
 } from "./outbox";
 export { seededRandom } from "./random";
-export { type LoopbackServer, serveOnLoopback } from "./serve";
+export { type ListenOptions, type LoopbackServer, serveOnLoopback } from "./serve";
 export { hmacHex, type SignedDelivery } from "./sign";
 export { createStandInApi, type Interceptor, type StandInApi } from "./stand-in-api";
 export { type VirtualClock, virtualClock } from "./virtual-clock";

@@ -1,3 +1,4 @@
+import type { OptionNames } from "../options/names";
 import { assertOption } from "../options/values";
 import { afterAttempt, type RetryPolicy } from "../retry-policy";
 import { unlessAborted, withTimeLimit } from "../time/clock";
@@ -20,6 +21,14 @@ export interface DeliveryOptions {
   /** Makes the chances repeatable. Default: 1. */
   seed?: number;
 }
+
+/** The names of {@link DeliveryOptions}, for `refuseUnknownOptions`. */
+export const DELIVERY_OPTIONS: OptionNames<DeliveryOptions> = {
+  duplicateRate: true,
+  dropRate: true,
+  reorder: true,
+  seed: true,
+};
 
 /** The fate of one event. */
 export interface DeliveryRecord<Event> {

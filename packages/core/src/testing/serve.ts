@@ -1,4 +1,13 @@
 import type { AddressInfo } from "node:net";
+import { errorLabel, HooksError } from "../errors/hooks-error";
+import { refuseUnknownOptions } from "../options/names";
+import { wholeNumber } from "../options/values";
+
+/** Where to serve. The host is always 127.0.0.1. */
+export interface ListenOptions {
+  /** Default: 0, which takes a free one. */
+  port?: number;
+}
 
 /** An HTTP server on 127.0.0.1. */
 export interface LoopbackServer {
@@ -8,11 +17,15 @@ export interface LoopbackServer {
   close(): Promise<void>;
 }
 
-/** Serves a `fetch` handler on a free loopback port. A handler that throws drops the connection. */
+/** Serves a `fetch` handler on loopback. A handler that throws drops the connection. */
 export async function serveOnLoopback(
   handler: (request: Request) => Response | Promise<Response>,
+  options: ListenOptions = {},
 ): Promise<LoopbackServer> {
-  const [{ createServer }, { buffer }] = await Promise.all([
+  refuseUnknownOptions("listen", options, { port: true });
+  const port = wholeNumber("port", options.port ?? 0, 0, 65_535);
+  const [{ default: events }, { createServer }, { buffer }] = await Promise.all([
+    import("node:events"),
     import("node:http"),
     import("node:stream/consumers"),
   ]);
@@ -34,7 +47,10 @@ export async function serveOnLoopback(
       outgoing.destroy();
     }
   });
-  await new Promise<void>((resolve) => server.listen(0, "127.0.0.1", resolve));
+  await events.once(server.listen(port, "127.0.0.1"), "listening").catch((error: unknown) => {
+    const message = `Could not listen on port ${port} (${errorLabel(error)}). Choose another \`port\`.`;
+    throw new HooksError("invalid_option", message);
+  });
   const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
   return {
     url,

@@ -1,4 +1,5 @@
-import { type LoopbackServer, serveOnLoopback } from "./serve";
+import { assertOption } from "../options/values";
+import { type ListenOptions, type LoopbackServer, serveOnLoopback } from "./serve";
 
 /** Runs before a simulator answers an API request. A `Response` replaces the answer; a throw cuts the connection. */
 export type Interceptor = (request: Request) => unknown;
@@ -8,7 +9,7 @@ export interface StandInApi {
   /** Answers an API request with no socket. Pass it as a client's `fetch`. */
   fetch(url: string | URL | Request, init?: RequestInit): Promise<Response>;
   /** Serves the API on loopback, and gives the `baseUrl` for a client. */
-  listen(): Promise<string>;
+  listen(options?: ListenOptions): Promise<string>;
   /** Stops serving. */
   close(): Promise<void>;
   /** Sets or removes the interceptor, to inject faults or to edit data between pages. */
@@ -37,9 +38,17 @@ export function createStandInApi(
       init?.signal?.throwIfAborted();
       return handle(new Request(url, { ...init, signal: null }));
     },
-    async listen() {
-      server ??= serveOnLoopback(handle);
-      return (await server).url + basePath;
+    async listen(options) {
+      server ??= serveOnLoopback(handle, options).catch((error: unknown) => {
+        server = undefined;
+        throw error;
+      });
+      const { url } = await server;
+      assertOption(
+        !options?.port || url.endsWith(`:${options.port}`),
+        "The simulator already listens on another port. Call `close` first.",
+      );
+      return url + basePath;
     },
     async close() {
       const closing = server;

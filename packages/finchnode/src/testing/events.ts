@@ -1,7 +1,8 @@
 import type { WebhookEvent } from "@hooks/core";
-import { assertOption, isObject, nonBlank } from "@hooks/core/provider";
+import { assertOption, isObject, nonBlank, refuseUnknownOptions } from "@hooks/core/provider";
 import { hmacHex, type SignedDelivery } from "@hooks/core/testing";
 import { type FinchnodeKnownEvent, finchnodeEventSchemas } from "../events";
+import { CATEGORIES } from "./wire";
 
 /** The fields of a built event that can be set. */
 export interface EventOverrides<Data> {
@@ -9,7 +10,7 @@ export interface EventOverrides<Data> {
   id?: string;
   /** Default: now. */
   createdAt?: string;
-  /** Merged over the default, which has only a fixed `subject`. */
+  /** Merged over the default, a simulator's first consent. With a `subject` of your own, its receipt and session are left out. */
   data?: Partial<Data>;
 }
 
@@ -21,6 +22,27 @@ export interface SignOptions {
   now?: () => number;
 }
 
+/** The ids of a simulator's first consent. They go together, so an event about another subject gets none of them. */
+const FIRST_GRANT = {
+  subject: "u_0000000000000001",
+  receiptId: "rcpt_000000000002",
+  sessionId: "cs_00000000000000000001",
+};
+
+function sampleData(type: FinchnodeKnownEvent["type"], grant: Partial<typeof FIRST_GRANT>): object {
+  const { subject, receiptId } = grant;
+  switch (type) {
+    case "consent.granted":
+      return { ...grant, externalId: "user-1", categories: [...CATEGORIES], missingCategories: [] };
+    case "consent.revoked":
+    case "consent.expired":
+    case "deletion.requested":
+      return receiptId === undefined ? { subject } : { subject, receiptId };
+    default:
+      return { subject };
+  }
+}
+
 /** Builds an event of the given type. */
 export function finchnodeEvent<Type extends FinchnodeKnownEvent["type"]>(
   type: Type,
@@ -30,12 +52,15 @@ export function finchnodeEvent<Type extends FinchnodeKnownEvent["type"]>(
     Object.hasOwn(finchnodeEventSchemas, type),
     `\`type\` must be one of ${Object.keys(finchnodeEventSchemas).join(", ")}.`,
   );
+  refuseUnknownOptions("finchnodeEvent", overrides, { id: true, createdAt: true, data: true });
+  const { subject }: { subject?: string | null } = overrides.data ?? {};
+  const grant = subject === undefined ? FIRST_GRANT : {};
   return {
     id: overrides.id ?? `evt_${crypto.randomUUID().replaceAll("-", "")}`,
     object: "event",
     type,
     createdAt: overrides.createdAt ?? new Date().toISOString(),
-    data: { subject: "u_0000000000000001", ...overrides.data },
+    data: { ...sampleData(type, grant), ...overrides.data },
   } as Extract<FinchnodeKnownEvent, { type: Type }>;
 }
 
@@ -53,7 +78,8 @@ export async function signFinchnode<Event extends WebhookEvent>(
   options: SignOptions,
 ): Promise<SignedDelivery> {
   assertOption(typeof event === "string" || isObject(event), "`signFinchnode` takes an event or a text.");
-  const secret = nonBlank("secret", options?.secret).trim();
+  refuseUnknownOptions("signFinchnode", options, { secret: true, now: true });
+  const secret = nonBlank("secret", options.secret).trim();
   const body = typeof event === "string" ? event : JSON.stringify(event);
   const time = Math.floor((options.now ?? Date.now)() / 1000);
   const headers: Record<string, string> = {

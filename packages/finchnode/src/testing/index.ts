@@ -17,6 +17,6 @@
  * @module
  */
 export { type EventOverrides, finchnodeEvent, type SignOptions, signFinchnode } from "./events";
+export type { ConsentTarget, Grant, GrantOptions, RecordInput, SharedRecord, SyncOutcome } from "./inputs";
 export type { FinchnodeSimulatorOptions } from "./options";
 export { type FinchnodeSimulator, finchnodeSimulator } from "./simulator";
-export type { ConsentTarget, Grant, GrantOptions, RecordInput, SharedRecord } from "./world";

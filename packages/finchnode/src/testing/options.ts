@@ -1,12 +1,13 @@
-import type { DeliveryOptions, VirtualClock } from "@hooks/core/testing";
+import type { OptionNames } from "@hooks/core/provider";
+import { DELIVERY_OPTIONS, type DeliveryOptions, type VirtualClock } from "@hooks/core/testing";
 
 /** How the simulator behaves. Where FinchNode's behaviour is unknown, a switch gives each possibility. */
 export interface FinchnodeSimulatorOptions extends DeliveryOptions {
   /** A clock to share with other simulators. Default: a new one, at the real time. */
   clock?: VirtualClock;
-  /** The signing secret. Default: a fixed one. */
+  /** The signing secret. Default: `whsec_simulated`. */
   secret?: string;
-  /** The only key that the API accepts. Default: a fixed sandbox key. */
+  /** The only key that the API accepts. Default: `ck_test_simulated`. */
   apiKey?: string;
   /** The rate limit, on the virtual clock, so give the client that clock too. FinchNode's is 300. Default: none. */
   requestsPerMinute?: number;
@@ -24,4 +25,22 @@ export interface FinchnodeSimulatorOptions extends DeliveryOptions {
   nullSubjects?: boolean;
   /** Whether a deletion request also revokes the subject's consents. Default: `true`. */
   deletionEndsConsent?: boolean;
+  /** Whether listings and snapshots leave out the records of a category that the last sync missed. Default: `true`. */
+  missingHidesRecords?: boolean;
 }
+
+export const SIMULATOR_OPTIONS: OptionNames<FinchnodeSimulatorOptions> = {
+  ...DELIVERY_OPTIONS,
+  clock: true,
+  secret: true,
+  apiKey: true,
+  requestsPerMinute: true,
+  maxPageSize: true,
+  cursorLifetimeMs: true,
+  cursorsSurviveConsent: true,
+  tombstonesOnPartialRevocation: true,
+  unstableUserPaging: true,
+  nullSubjects: true,
+  deletionEndsConsent: true,
+  missingHidesRecords: true,
+};

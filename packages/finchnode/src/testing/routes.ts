@@ -1,38 +1,7 @@
-import type { FinchnodeSimulatorOptions } from "./options";
-import { wireApp, wireChange, wireMeta, wireReceipt, wireSession, wireSnapshot, wireUser } from "./wire";
-import {
-  activeConsents,
-  type Consent,
-  type Patient,
-  recordsFrom,
-  sourcesCovering,
-  type World,
-} from "./world";
-
-/** An error answer. Routes throw it. */
-export class Refusal {
-  readonly status: number;
-  readonly code: string;
-
-  constructor(status: number, code: string) {
-    this.status = status;
-    this.code = code;
-  }
-}
-
-/** One request, and the state that answers it. */
-export interface Query {
-  world: World;
-  options: FinchnodeSimulatorOptions;
-  environment: string;
-  now: number;
-  parameters: URLSearchParams;
-}
-
-function found<Value>(value: Value | undefined): Value {
-  if (value === undefined) throw new Refusal(404, "not_found");
-  return value;
-}
+import { found, type Query, Refusal } from "./query";
+import { sessionBody } from "./session-routes";
+import { activeConsents, type Consent, type Patient, recordsFrom, sourcesCovering } from "./state";
+import { wireApp, wireChange, wireMeta, wireReceipt, wireSnapshot, wireUser } from "./wire";
 
 function cursorFor({ now }: Query, scope: string, position: number): string {
   return btoa(`${position} ${now} ${encodeURIComponent(scope)}`);
@@ -95,6 +64,14 @@ function sourcesOrRefuse(active: Consent[], category: string): Set<string> {
   return sources;
 }
 
+/** The sources whose records a listing or a snapshot shows. A change feed shows them all. */
+function listedSources({ options }: Query, active: Consent[], category: string): Set<string> {
+  const sources = sourcesOrRefuse(active, category);
+  if (options.missingHidesRecords === false) return sources;
+  const supplied = active.filter(({ sync }) => !sync?.missing.includes(category));
+  return sourcesCovering(supplied, category);
+}
+
 function snapshot(query: Query, patient: Patient, active: Consent[]): object {
   const asked =
     query.parameters.get("categories")?.split(",") ?? active.flatMap(({ categories }) => categories);
@@ -102,9 +79,9 @@ function snapshot(query: Query, patient: Patient, active: Consent[]): object {
     active,
     [...new Set(asked)].map((category) => [
       category,
-      recordsFrom(patient.feeds.get(category), sourcesOrRefuse(active, category)),
+      recordsFrom(patient.feeds.get(category), listedSources(query, active, category)),
     ]),
-    wireMeta(active, cursorFor(query, "snapshot", 0), query.now),
+    wireMeta(patient, cursorFor(query, "snapshot", 0), query.now),
   );
 }
 
@@ -114,11 +91,11 @@ function records(query: Query, subject: string, category: string | undefined, wa
   if (active.length === 0) throw new Refusal(410, "consent_inactive");
   if (category === undefined) return snapshot(query, patient, active);
 
-  const sources = sourcesOrRefuse(active, category);
   const { slots = [], slotOf, log = [] } = patient.feeds.get(category) ?? {};
   const generation = query.options.cursorsSurviveConsent === false ? patient.consents.length : 0;
   const feedScope = `changes/${subject}/${category}/${generation}`;
   if (wantsChanges) {
+    const sources = sourcesOrRefuse(active, category);
     const page = pageOf(
       query,
       feedScope,
@@ -131,10 +108,11 @@ function records(query: Query, subject: string, category: string | undefined, wa
     });
     return { object: "list", category, data, hasMore: page.hasMore, nextCursor: page.cursor };
   }
+  const sources = listedSources(query, active, category);
   const { data, hasMore, cursor } = pageOf(query, `records/${subject}/${category}`, slots, ({ source }) =>
     sources.has(source),
   );
-  const meta = wireMeta(active, cursorFor(query, feedScope, log.length), query.now);
+  const meta = wireMeta(patient, cursorFor(query, feedScope, log.length), query.now);
   return { object: "list", category, data, hasMore, nextCursor: hasMore ? cursor : null, meta };
 }
 
@@ -149,9 +127,9 @@ export function answer(query: Query, path: string): object {
   const [subject, category, changes] = match(/^\/users\/([^/]+)\/records(?:\/([^/]+)(\/changes)?)?$/);
   if (subject) return records(query, subject, category, changes !== undefined);
   if (path === "/users") return users(query);
-  if (path === "/app") return wireApp(environment, [...world.consents.values()]);
+  if (path === "/app") return wireApp(environment, world.categories);
   const [receiptId] = match(/^\/consents\/(rcpt_\w+)$/);
   if (receiptId) return wireReceipt(found(world.consents.get(receiptId)));
   const [sessionId = ""] = match(/^\/connect\/sessions\/(cs_\w+)$/);
-  return wireSession(found(world.consents.get(sessionId)), environment);
+  return sessionBody(query, found(world.sessions.get(sessionId)));
 }

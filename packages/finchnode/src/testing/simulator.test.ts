@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { collect, failureOf, setUp } from "../../test/support";
 import { finchnodeRetryPolicy, finchnodeWebhooks } from "..";
+import { finchnodeEvent, finchnodeSimulator } from ".";
 
 test("a failing endpoint gets eight freshly signed attempts over the window, then a dead letter", async () => {
   const { simulator, clock } = setUp();
@@ -98,4 +99,133 @@ test.each([true, false])("each switch takes effect (on: %s)", async (on) => {
     simulator.revokeConsent({ subject: id });
   }
   expect(added.every((id) => seen.includes(id))).toBe(!on);
+});
+
+async function call(simulator, path: string, init: RequestInit = {}) {
+  const response = await simulator.fetch(`http://finchnode.test/api/v1${path}`, {
+    ...init,
+    headers: { authorization: `Bearer ${simulator.apiKey}`, ...init.headers },
+  });
+  return { ...(await response.json()), httpStatus: response.status, headers: response.headers };
+}
+
+test("history arrives after consent, and `meta` follows it", async () => {
+  const { simulator } = setUp();
+  simulator.deliverTo(() => new Response());
+  const grant = simulator.grantConsent({ categories: ["labs", "vitals"], syncing: true });
+  const state = async () => {
+    const { data, meta } = await call(simulator, `/users/${grant.subject}/records/labs`);
+    const { syncStatus } = await call(simulator, `/consents/${grant.receiptId}`);
+    return [data.length, meta.syncStatus, meta.missingCategories, syncStatus];
+  };
+  expect(await state()).toEqual([0, "not_started", ["labs", "vitals"], "syncing"]);
+  simulator.putRecord({ ...grant, category: "labs" });
+  expect(await state()).toEqual([1, "partial", ["vitals"], "syncing"]);
+  simulator.finishSync(grant);
+  expect(await state()).toEqual([1, "complete", [], "complete"]);
+  simulator.finishSync({ ...grant, missingCategories: ["labs"] });
+  expect(await state()).toEqual([0, "partial", ["labs"], "partial"]);
+  simulator.finishSync({ ...grant, missingCategories: ["labs", "vitals"] });
+  expect(await state()).toEqual([0, "partial", ["labs", "vitals"], "failed"]);
+  expect(simulator.sharedRecords()).toHaveLength(1);
+  expect(simulator.deliveries.map(({ event }) => event.type).join(" ")).toBe(
+    "consent.granted records.updated sync.completed sync.partial sync.failed",
+  );
+});
+
+test.each([true, false])("missingHidesRecords: %s, for the source that missed them", async (hides) => {
+  const { simulator, patient } = setUp({ missingHidesRecords: hides });
+  const first = patient();
+  const { subject, receiptId } = first;
+  simulator.grantConsent({ subject, source: "system-b" });
+  simulator.putRecord({ subject, category: "labs" });
+  simulator.finishSync({ subject, receiptId, missingCategories: ["labs"] });
+  const path = `/users/${subject}/records`;
+  expect((await call(simulator, `${path}/labs`)).data).toHaveLength(hides ? 1 : 2);
+  expect((await call(simulator, path)).data.labs).toHaveLength(hides ? 1 : 2);
+  expect((await call(simulator, `${path}/labs/changes`)).data[0].record.id).toBe(first.ids[0]);
+});
+
+test("a snapshot has the chosen categories, with some resource types in parts of their own", async () => {
+  const { simulator, patient } = setUp();
+  const { subject } = patient(1, ["labs", "vitals"]);
+  simulator.putRecord({ subject, category: "labs", record: { resourceType: "DiagnosticReport" } });
+  const { data } = await call(simulator, `/users/${subject}/records?categories=labs`);
+  expect(data).toEqual({
+    labs: [expect.objectContaining({ resourceType: "Observation" })],
+    diagnosticReports: [expect.objectContaining({ resourceType: "DiagnosticReport" })],
+  });
+  expect((await call(simulator, `/users/${subject}/records?categories=claims`)).httpStatus).toBe(403);
+});
+
+test("a Connect session is made once for each key, and is completed, canceled or expires", async () => {
+  const { simulator, clock } = setUp();
+  simulator.deliverTo(() => new Response());
+  const create = (key: string, body: object = { externalId: "user-7", categories: ["labs", "vitals"] }) =>
+    call(simulator, "/connect/sessions", {
+      method: "POST",
+      headers: { "idempotency-key": key },
+      body: JSON.stringify(body),
+    });
+  const cancel = ({ id }) => call(simulator, `/connect/sessions/${id}/cancel`, { method: "POST" });
+  const [done, canceled, late] = [await create("a"), await create("b"), await create("c")];
+  expect(done).toMatchObject({ httpStatus: 201, status: "pending", subject: null });
+  const again = await create("a");
+  expect([again.id, again.headers.get("idempotent-replayed")]).toEqual([done.id, "true"]);
+  expect((await create("a", {})).error.code).toBe("idempotency_conflict");
+  expect((await create("d", { durationDays: 731 })).httpStatus).toBe(400);
+  expect((await create("d", { categories: ["dreams"] })).httpStatus).toBe(403);
+
+  const { subject } = simulator.completeSession(done.id, { categories: ["labs"] });
+  expect(simulator.deliveries[0].event.data).toMatchObject({
+    sessionId: done.id,
+    externalId: "user-7",
+    categories: ["labs"],
+  });
+  expect(await call(simulator, `/connect/sessions/${done.id}`)).toMatchObject({
+    status: "completed",
+    subject,
+  });
+  expect((await cancel(done)).httpStatus).toBe(409);
+  expect([(await cancel(canceled)).status, (await cancel(canceled)).status]).toEqual([
+    "canceled",
+    "canceled",
+  ]);
+  expect(() => simulator.completeSession(canceled.id)).toThrow("is canceled");
+  clock.advance(3_600_000);
+  expect((await cancel(late)).httpStatus).toBe(410);
+});
+
+test("a built event is like those of a simulator's first consent", () => {
+  const { simulator } = setUp();
+  simulator.deliverTo(() => new Response());
+  const grant = simulator.grantConsent({ externalId: "user-1" });
+  simulator.finishSync(grant);
+  simulator.requestDeletion(grant);
+  expect(simulator.deliveries).toHaveLength(4);
+  for (const { event } of simulator.deliveries) {
+    expect(finchnodeEvent(event.type).data).toEqual(event.data);
+  }
+  expect(finchnodeEvent("consent.revoked", { data: { subject: "u_2" } }).data).toEqual({ subject: "u_2" });
+});
+
+test("it listens on the port that is chosen, and says so if that is taken", async () => {
+  const [first, second] = [finchnodeSimulator(), finchnodeSimulator()];
+  const baseUrl = await first.listen();
+  const port = Number(new URL(baseUrl).port);
+  await expect(second.listen({ port })).rejects.toThrow("EADDRINUSE");
+  await first.close();
+  expect(await second.listen({ port })).toBe(baseUrl);
+  await expect(second.listen({ port: port - 1 })).rejects.toThrow("another port");
+  expect((await fetch(`${baseUrl}/users`).finally(second.close)).status).toBe(401);
+});
+
+test.each([
+  () => finchnodeSimulator({ requestPerMinute: 300 }),
+  () => finchnodeSimulator().grantConsent({ category: "labs" }),
+  () => finchnodeSimulator().putRecord({ subject: "u_1", category: "labs", name: "Glucose" }),
+  () => finchnodeSimulator().finishSync({ subject: "u_1", missing: ["labs"] }),
+  () => finchnodeEvent("consent.revoked", { subject: "u_1" }),
+])("unknown option %# is refused", (misuse) => {
+  expect(misuse).toThrow("has no option");
 });

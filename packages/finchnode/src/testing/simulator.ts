@@ -1,4 +1,4 @@
-import { assertOption, wholeNumber } from "@hooks/core/provider";
+import { assertOption, refuseUnknownOptions, wholeNumber } from "@hooks/core/provider";
 import {
   createOutbox,
   createStandInApi,
@@ -12,16 +12,12 @@ import type { FinchnodeKnownEvent } from "../events";
 import type { Category, RecordOf } from "../records";
 import { finchnodeRetryPolicy } from "../retry-policy";
 import { signFinchnode } from "./events";
-import type { FinchnodeSimulatorOptions } from "./options";
-import { answer, Refusal } from "./routes";
-import {
-  type ConsentTarget,
-  type Grant,
-  type GrantOptions,
-  type RecordInput,
-  type SharedRecord,
-  World,
-} from "./world";
+import type { ConsentTarget, Grant, GrantOptions, RecordInput, SharedRecord, SyncOutcome } from "./inputs";
+import { type FinchnodeSimulatorOptions, SIMULATOR_OPTIONS } from "./options";
+import { Refusal } from "./query";
+import { answer } from "./routes";
+import { answerPost } from "./session-routes";
+import { World } from "./world";
 
 /** A stand-in FinchNode: it holds records, serves the API and delivers events on a virtual clock. */
 export interface FinchnodeSimulator
@@ -35,6 +31,14 @@ export interface FinchnodeSimulator
   readonly apiKey: string;
   /** Adds a consent, and emits `consent.granted`. Each act of consent takes a millisecond. */
   grantConsent(options?: GrantOptions): Grant;
+  /** Acts as the patient who finishes a client's pending Connect session, by default sharing all that it asks for. */
+  completeSession(sessionId: string, options?: Omit<GrantOptions, "externalId">): Grant;
+  /**
+   * Ends a reading of the patient's source: the first, after `syncing: true`, or a later one. It emits
+   * `sync.completed`, or `sync.partial` if some categories are missing, or `sync.failed` if all are.
+   * `meta` reports them until the next call.
+   */
+  finishSync(outcome: SyncOutcome): void;
   /** Emits `consent.revoked` for each consent that it ends. */
   revokeConsent(target: ConsentTarget): void;
   /** Emits `consent.expired` for each consent that it ends. */
@@ -77,6 +81,7 @@ function rateLimiter(limit: number): (now: number) => Record<string, string> {
 
 /** Makes a stand-in FinchNode. It opens no socket until `listen`. */
 export function finchnodeSimulator(options: FinchnodeSimulatorOptions = {}): FinchnodeSimulator {
+  refuseUnknownOptions("finchnodeSimulator", options, SIMULATOR_OPTIONS);
   const {
     clock = virtualClock(),
     secret = "whsec_simulated",
@@ -100,7 +105,7 @@ export function finchnodeSimulator(options: FinchnodeSimulatorOptions = {}): Fin
   });
   const world = new World(options, clock, outbox.emit);
 
-  const api: StandInApi = createStandInApi(BASE_PATH, (request) => {
+  const api: StandInApi = createStandInApi(BASE_PATH, async (request) => {
     const now = clock.now();
     const requestId = `req_${api.requestCount()}`;
     const headers: Record<string, string> = { date: new Date(now).toUTCString(), "x-request-id": requestId };
@@ -111,9 +116,12 @@ export function finchnodeSimulator(options: FinchnodeSimulatorOptions = {}): Fin
       if (headers["retry-after"]) throw new Refusal(429, "rate_limited");
       if (suspended) throw new Refusal(403, "app_suspended");
       const { pathname, searchParams: parameters } = new URL(request.url);
-      if (request.method !== "GET" || !pathname.startsWith(BASE_PATH)) throw new Refusal(404, "not_found");
-      const body = answer({ world, options, environment, now, parameters }, pathname.slice(BASE_PATH.length));
-      return Response.json(body, { headers });
+      if (!pathname.startsWith(BASE_PATH)) throw new Refusal(404, "not_found");
+      const query = { world, options, environment, now, parameters };
+      const path = pathname.slice(BASE_PATH.length);
+      if (request.method === "POST") return await answerPost(query, path, request, headers);
+      if (request.method !== "GET") throw new Refusal(404, "not_found");
+      return Response.json(answer(query, path), { headers });
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
       const { status, code } = error;
@@ -137,6 +145,8 @@ export function finchnodeSimulator(options: FinchnodeSimulatorOptions = {}): Fin
     advance,
     settle,
     grantConsent: (grant) => world.grantConsent(grant),
+    completeSession: (sessionId, choices) => world.completeSession(sessionId, choices),
+    finishSync: (outcome) => world.finishSync(outcome),
     revokeConsent: (target) => world.endConsent(target, "revoked"),
     expireConsent: (target) => world.endConsent(target, "expired"),
     requestDeletion: (target) => world.requestDeletion(target),

@@ -1,5 +1,14 @@
 import type { FinchnodeRecord, RecordsByCategory } from "../records";
-import type { Consent, LogEntry, StoredRecord } from "./world";
+import {
+  activeConsents,
+  type Consent,
+  type LogEntry,
+  missingCategories,
+  type Patient,
+  type Session,
+  type StoredRecord,
+  sessionStatus,
+} from "./state";
 
 type Json = Record<string, unknown>;
 
@@ -65,14 +74,14 @@ export function blankRecord(category: string, id: string, source: string, now: n
   };
 }
 
-export function wireApp(environment: string, consents: Consent[]): Json {
+export function wireApp(environment: string, categories: Set<string>): Json {
   return {
     id: "00000000-0000-4000-8000-000000000001",
     object: "app",
     name: "Simulated application",
     environment,
     status: environment === "sandbox" ? "sandbox" : "live",
-    categories: [...new Set([...CATEGORIES, ...categoriesOf(consents)])],
+    categories: [...categories],
   };
 }
 
@@ -87,20 +96,61 @@ export function wireUser(active: Consent[]): Json {
   };
 }
 
-export function wireMeta(active: Consent[], changeCursor: string, now: number): Json {
+function syncStatusOf(active: Consent[], available: string[]): string {
+  if (active.every(({ sync }) => sync?.status === "complete")) return "complete";
+  return available.length === 0 && active.every(({ sync }) => !sync) ? "not_started" : "partial";
+}
+
+export function wireMeta(patient: Patient, changeCursor: string, now: number): Json {
+  const active = activeConsents(patient);
+  const missing = [...new Set(active.flatMap((consent) => missingCategories(patient, consent)))];
+  const available = categoriesOf(active).filter((category) => !missing.includes(category));
+  const syncStatus = syncStatusOf(active, available);
+  const preparedAt = iso(now);
   return {
-    preparedAt: iso(now),
+    preparedAt,
     schemaVersion: 2,
-    syncStatus: "complete",
-    dataAsOf: iso(now),
-    lastSuccessfulSyncAt: iso(now),
-    availableCategories: categoriesOf(active),
-    missingCategories: [],
-    warnings: [],
+    syncStatus,
+    dataAsOf: syncStatus === "not_started" ? null : preparedAt,
+    lastSuccessfulSyncAt: syncStatus === "complete" ? preparedAt : null,
+    availableCategories: available,
+    missingCategories: missing,
+    warnings: missing.map((category) => ({
+      category,
+      code: "category_missing",
+      message: "The source has not supplied this category.",
+      retryable: true,
+    })),
     sources: sourcesOf(active),
     changeCursor,
     disclaimer: "Simulated data.",
   };
+}
+
+/** The parts of a snapshot that hold one resource type of a category. Which type goes where is inferred from their names. */
+const SIDE_PARTS: Record<string, Record<string, string>> = {
+  medications: {
+    MedicationAdministration: "medicationAdministrations",
+    MedicationDispense: "medicationDispenses",
+  },
+  labs: { DiagnosticReport: "diagnosticReports" },
+  encounters: { Appointment: "appointments", CareTeam: "careTeam" },
+  documents: { Composition: "clinicalNotes" },
+};
+
+function snapshotParts(category: string, list: StoredRecord[]): [name: string, part: unknown][] {
+  const ofType = (type: string): StoredRecord[] => list.filter(({ resourceType }) => resourceType === type);
+  const besides = (types: string[]): StoredRecord[] =>
+    list.filter(({ resourceType }) => !types.includes(resourceType ?? ""));
+  if (category === "demographics") return [[category, list[0] ? { ...list[0], records: list } : null]];
+  if (category === "claims") {
+    return [[category, { coverages: ofType("Coverage"), explanationsOfBenefit: besides(["Coverage"]) }]];
+  }
+  const sideParts = SIDE_PARTS[category] ?? {};
+  return [
+    [category, besides(Object.keys(sideParts))],
+    ...Object.entries(sideParts).map(([type, name]): [string, unknown] => [name, ofType(type)]),
+  ];
 }
 
 export function wireSnapshot(
@@ -108,11 +158,6 @@ export function wireSnapshot(
   records: [category: string, StoredRecord[]][],
   meta: Json,
 ): Json {
-  const section = (category: string, list: StoredRecord[]): unknown => {
-    if (category === "claims") return { coverages: [], explanationsOfBenefit: list };
-    if (category === "demographics") return list[0] ? { ...list[0], records: list } : null;
-    return list;
-  };
   return {
     id: active[0]?.subject,
     object: "health_record",
@@ -129,7 +174,7 @@ export function wireSnapshot(
       })),
     },
     sources: sourcesOf(active).map((source) => ({ ...source, lastSyncedAt: null })),
-    data: Object.fromEntries(records.map(([category, list]) => [category, section(category, list)])),
+    data: Object.fromEntries(records.flatMap(([category, list]) => snapshotParts(category, list))),
     meta,
   };
 }
@@ -161,6 +206,8 @@ export function wireReceipt({
   status,
   categories,
   source,
+  session,
+  sync,
   signedAt,
   endedAt = 0,
 }: Consent): Json {
@@ -172,10 +219,10 @@ export function wireReceipt({
     status,
     purpose: "Testing",
     categories,
-    requestedCategories: categories,
-    syncMode: "continuous",
-    syncStatus: "complete",
-    dataAsOf: iso(signedAt),
+    requestedCategories: session.categories,
+    syncMode: session.syncMode ?? "continuous",
+    syncStatus: sync?.status ?? "syncing",
+    dataAsOf: sync ? iso(sync.endedAt) : null,
     grantedScopes: [],
     organization: organizationOf(source),
     source,
@@ -186,37 +233,45 @@ export function wireReceipt({
   };
 }
 
-export function wireSession(
-  { sessionId, subject, categories, source, externalId, signedAt }: Consent,
-  environment: string,
-): Json {
-  const at = iso(signedAt);
+function wireSync(consent: Consent | undefined, missing: readonly string[]): Json {
+  const { categories = [], sync } = consent ?? {};
+  const failure = { code: "source_unavailable", message: "The source did not answer.", retryable: true };
   return {
-    id: sessionId,
+    status: consent ? (sync?.status ?? "syncing") : "not_started",
+    syncId: null,
+    startedAt: consent ? iso(consent.signedAt) : null,
+    completedAt: sync ? iso(sync.endedAt) : null,
+    grantedCategories: categories,
+    availableCategories: categories.filter((category) => !missing.includes(category)),
+    missingCategories: missing,
+    warnings: [],
+    failure: sync?.status === "failed" ? failure : null,
+  };
+}
+
+export function wireSession(
+  session: Session,
+  patient: Patient | undefined,
+  environment: string,
+  now: number,
+): Json {
+  const { consent, syncMode = "continuous" } = session;
+  return {
+    id: session.id,
     object: "connect_session",
-    status: "completed",
-    categories,
-    syncMode: "continuous",
-    persistentSyncRequested: true,
-    durationDays: 365,
-    subject,
-    organization: organizationOf(source),
-    createdAt: at,
-    expiresAt: at,
-    completedAt: at,
-    externalId,
-    returnUrl: null,
+    status: sessionStatus(session, now),
+    categories: session.categories,
+    syncMode,
+    persistentSyncRequested: syncMode === "continuous",
+    durationDays: session.durationDays ?? 365,
+    subject: consent?.subject ?? null,
+    organization: consent ? organizationOf(consent.source) : null,
+    createdAt: iso(session.createdAt),
+    expiresAt: iso(session.expiresAt),
+    completedAt: consent ? iso(consent.signedAt) : null,
+    externalId: session.externalId ?? null,
+    returnUrl: session.returnUrl ?? null,
     environment,
-    sync: {
-      status: "complete",
-      syncId: null,
-      startedAt: at,
-      completedAt: at,
-      grantedCategories: categories,
-      availableCategories: categories,
-      missingCategories: [],
-      warnings: [],
-      failure: null,
-    },
+    sync: wireSync(consent, patient && consent ? missingCategories(patient, consent) : []),
   };
 }

@@ -1,113 +1,45 @@
-import { assertOption } from "@hooks/core/provider";
+import { assertOption, nonBlank, refuseUnknownOptions } from "@hooks/core/provider";
 import type { VirtualClock } from "@hooks/core/testing";
 import type { FeedId } from "../changes";
 import type { FinchnodeKnownEvent } from "../events";
-import type { Category, FinchnodeRecord, RecordOf } from "../records";
+import type { Category, RecordOf } from "../records";
 import { finchnodeEvent } from "./events";
+import type { ConsentTarget, Grant, GrantOptions, RecordInput, SharedRecord, SyncOutcome } from "./inputs";
 import type { FinchnodeSimulatorOptions } from "./options";
+import {
+  activeConsents,
+  type Consent,
+  type LogEntry,
+  missingCategories,
+  type Patient,
+  recordsFrom,
+  type Session,
+  type SessionRequest,
+  type StoredFeed,
+  type StoredRecord,
+  sessionStatus,
+  sourcesCovering,
+} from "./state";
 import { blankRecord, CATEGORIES } from "./wire";
 
-/** What a patient agrees to. */
-export interface GrantOptions {
-  /** Default: a new subject. */
-  subject?: string;
-  /** Default: all ten. */
-  categories?: readonly Category[];
-  /** The health system that the consent covers. Default: `"system-a"`. */
-  source?: string;
-  /** The application's own reference for the patient. */
-  externalId?: string;
-}
+/** Made up: FinchNode does not say how long a patient has. */
+const SESSION_LIFETIME_MS = 3_600_000;
 
-/** The ids of a new consent. */
-export interface Grant {
-  /** Who consented. */
-  subject: string;
-  /** The consent's receipt. */
-  receiptId: string;
-  /** The Connect session in which it was given. */
-  sessionId: string;
-}
-
-/** Which consents to end. A {@link Grant} names itself. */
-export interface ConsentTarget {
-  /** Whose. */
-  subject: string;
-  /** Default: all that are active. */
-  receiptId?: string;
-}
-
-/** A record to add or replace. */
-export interface RecordInput<Name extends Category> extends FeedId {
-  /** The category, which types `record`. */
-  category: Name;
-  /** Its fields. With no `id` it is new; with no `source` it keeps its own, or takes the latest consent's. */
-  record?: Partial<RecordOf<Name>>;
-}
-
-/** A record that the application may hold. */
-export interface SharedRecord extends FeedId {
-  /** The record's id. */
-  id: string;
-  /** The record, as the API sends it. */
-  record: FinchnodeRecord;
-}
-
-export type StoredRecord = FinchnodeRecord & { source: string };
-
-export interface Consent extends Grant {
-  status: "active" | "revoked" | "expired";
-  categories: readonly string[];
-  source: string;
-  externalId: string | null;
-  signedAt: number;
-  endedAt?: number;
-}
-
-export interface LogEntry {
-  sequence: number;
-  /** A `tombstone` is a delete that stays visible although no consent covers its source. */
-  type: "upsert" | "delete" | "tombstone";
-  record: StoredRecord;
-  at: number;
-}
-
-export interface StoredFeed {
-  /** In order of creation. A deleted record leaves a hole, so that a listing's cursor stays valid. */
-  slots: (StoredRecord | undefined)[];
-  slotOf: Map<string, number>;
-  log: LogEntry[];
-}
-
-export interface Patient {
-  subject: string;
-  consents: Consent[];
-  feeds: Map<string, StoredFeed>;
-  deletionRequestedAt: number;
-}
-
-export function activeConsents(patient: Patient): Consent[] {
-  return patient.consents.filter((consent) => consent.status === "active");
-}
-
-export function sourcesCovering(consents: Consent[], category: string): Set<string> {
-  return new Set(
-    consents.filter((consent) => consent.categories.includes(category)).map((consent) => consent.source),
-  );
-}
-
-export function recordsFrom(feed: StoredFeed | undefined, sources: Set<string>): StoredRecord[] {
-  return (feed?.slots ?? []).filter(
-    (record): record is StoredRecord => !!record && sources.has(record.source),
-  );
-}
+const CHOICE_OPTIONS = { subject: true, categories: true, source: true, syncing: true } as const;
+/** A {@link Grant} can be spread into the input of a method that needs only its `subject`. */
+const GRANT_FIELDS = { subject: true, receiptId: true, sessionId: true } as const;
 
 /** The simulator's patients, and what they can do. */
 export class World {
   readonly patients: Patient[] = [];
   readonly bySubject = new Map<string, Patient>();
-  /** By receipt id, and by session id. */
+  /** By receipt id. */
   readonly consents = new Map<string, Consent>();
+  readonly sessions = new Map<string, Session>();
+  /** The request and the session of each `Idempotency-Key`. */
+  readonly idempotencyKeys = new Map<string, { request: string; session: Session }>();
+  /** The application's allowlist: the ten, and any other that a consent has named. */
+  readonly categories = new Set(CATEGORIES);
   readonly #options: FinchnodeSimulatorOptions;
   readonly #clock: VirtualClock;
   readonly #emit: (event: FinchnodeKnownEvent) => void;
@@ -123,53 +55,66 @@ export class World {
     this.#emit = emit;
   }
 
-  grantConsent({
-    subject = `u_${this.#nextHex(16)}`,
-    categories = CATEGORIES,
-    source = "system-a",
-    externalId,
-  }: GrantOptions = {}): Grant {
-    assertOption(
-      Array.isArray(categories) && categories.length > 0,
-      "`categories` must list at least one category.",
-    );
-    if (!this.bySubject.has(subject)) {
-      const patient: Patient = { subject, consents: [], feeds: new Map(), deletionRequestedAt: -Infinity };
-      this.patients.push(patient);
-      this.bySubject.set(subject, patient);
-    }
-    const grant = {
-      subject,
-      receiptId: `rcpt_${this.#nextHex(12).toUpperCase()}`,
-      sessionId: `cs_${this.#nextHex(20)}`,
+  openSession(request: SessionRequest): Session {
+    const createdAt = this.#clock.now();
+    const session: Session = {
+      ...request,
+      id: `cs_${(this.sessions.size + 1).toString(16).padStart(20, "0")}`,
+      categories: request.categories ?? CATEGORIES,
+      createdAt,
+      expiresAt: createdAt + SESSION_LIFETIME_MS,
+      canceled: false,
     };
-    const consent: Consent = {
-      ...grant,
-      status: "active",
-      categories: [...categories],
-      source,
-      externalId: externalId ?? null,
-      signedAt: this.#tick(),
-    };
-    this.#patient(subject).consents.push(consent);
-    this.consents.set(grant.receiptId, consent).set(grant.sessionId, consent);
-    this.#announceConsent("consent.granted", consent, {
-      sessionId: grant.sessionId,
-      externalId: consent.externalId,
-      categories: [...categories],
-      missingCategories: [],
-    });
-    return grant;
+    this.sessions.set(session.id, session);
+    return session;
   }
 
-  endConsent({ subject, receiptId }: ConsentTarget, status: "revoked" | "expired"): void {
-    const patient = this.#patient(subject);
+  grantConsent(options: GrantOptions = {}): Grant {
+    refuseUnknownOptions("grantConsent", options, { ...CHOICE_OPTIONS, externalId: true });
+    const { externalId, categories } = options;
+    return this.#consent(this.openSession({ externalId, categories }), options);
+  }
+
+  completeSession(sessionId: string, options: Omit<GrantOptions, "externalId"> = {}): Grant {
+    refuseUnknownOptions("completeSession", options, CHOICE_OPTIONS);
+    const session = this.sessions.get(sessionId);
     assertOption(
-      receiptId === undefined || this.consents.get(receiptId)?.subject === subject,
-      "`receiptId` is not one of this subject's. Use one that `grantConsent` returned.",
+      session,
+      "The simulator has no session with that id. Use one from a client's `createSession`.",
     );
-    for (const consent of activeConsents(patient)) {
-      if (receiptId !== undefined && consent.receiptId !== receiptId) continue;
+    const status = sessionStatus(session, this.#clock.now());
+    assertOption(status === "pending", `That session is ${status}; it must be pending.`);
+    assertOption(
+      (options.categories ?? []).every((category) => session.categories.includes(category)),
+      "`categories` must be among those that the session asks for.",
+    );
+    return this.#consent(session, options);
+  }
+
+  finishSync(outcome: SyncOutcome): void {
+    refuseUnknownOptions<SyncOutcome & Partial<Grant>>("finishSync", outcome, {
+      ...GRANT_FIELDS,
+      missingCategories: true,
+    });
+    const { subject, missingCategories: named = [] } = outcome;
+    const consents = this.#active(outcome);
+    assertOption(consents.length > 0, "Only an active consent's source is read.");
+    assertOption(
+      Array.isArray(named) && named.every((category) => sourcesCovering(consents, category).size > 0),
+      "`missingCategories` must list categories that the consent covers.",
+    );
+    for (const consent of consents) {
+      const missing = consent.categories.filter((category) => named.includes(category));
+      const shortfall = missing.length === consent.categories.length ? "failed" : "partial";
+      const status = missing.length === 0 ? "complete" : shortfall;
+      consent.sync = { status, missing, endedAt: this.#tick() };
+      this.#announce(status === "complete" ? "sync.completed" : `sync.${status}`, { subject });
+    }
+  }
+
+  endConsent(target: ConsentTarget, status: "revoked" | "expired"): void {
+    const patient = this.#patient(target.subject);
+    for (const consent of this.#active(target)) {
       Object.assign(consent, { status, endedAt: this.#tick() });
       if (this.#options.tombstonesOnPartialRevocation) this.#leaveTombstones(patient, consent);
       this.#announceConsent(`consent.${status}`, consent);
@@ -183,9 +128,19 @@ export class World {
     this.#announceConsent("deletion.requested", patient.consents.at(-1) as Consent);
   }
 
-  putRecord<Name extends Category>({ subject, category, record: fields }: RecordInput<Name>): RecordOf<Name> {
+  putRecord<Name extends Category>(input: RecordInput<Name>): RecordOf<Name> {
+    refuseUnknownOptions<RecordInput<Name> & Partial<Grant>>("putRecord", input, {
+      ...GRANT_FIELDS,
+      category: true,
+      record: true,
+    });
+    const { subject, category, record: fields } = input;
     const patient = this.#patient(subject);
-    const feed: StoredFeed = patient.feeds.get(category) ?? { slots: [], slotOf: new Map(), log: [] };
+    const feed: StoredFeed = patient.feeds.get(nonBlank("category", category)) ?? {
+      slots: [],
+      slotOf: new Map(),
+      log: [],
+    };
     patient.feeds.set(category, feed);
     const id = fields?.id ?? `rec_${this.#nextHex(24)}`;
     const slot = feed.slotOf.get(id) ?? feed.slots.length;
@@ -222,6 +177,56 @@ export class World {
         })),
       );
     });
+  }
+
+  #consent(session: Session, choices: GrantOptions): Grant {
+    const {
+      subject = `u_${this.#nextHex(16)}`,
+      categories = session.categories,
+      source = "system-a",
+    } = choices;
+    assertOption(
+      Array.isArray(categories) && categories.length > 0,
+      "`categories` must list at least one category.",
+    );
+    if (!this.bySubject.has(subject)) {
+      const patient: Patient = { subject, consents: [], feeds: new Map(), deletionRequestedAt: -Infinity };
+      this.patients.push(patient);
+      this.bySubject.set(subject, patient);
+    }
+    const grant = { subject, receiptId: `rcpt_${this.#nextHex(12).toUpperCase()}`, sessionId: session.id };
+    const signedAt = this.#tick();
+    const consent: Consent = {
+      ...grant,
+      status: "active",
+      categories: [...categories],
+      source,
+      session,
+      signedAt,
+      sync: choices.syncing ? undefined : { status: "complete", missing: [], endedAt: signedAt },
+    };
+    const patient = this.#patient(subject);
+    patient.consents.push(consent);
+    session.consent = consent;
+    this.consents.set(grant.receiptId, consent);
+    for (const category of categories) this.categories.add(category);
+    this.#announceConsent("consent.granted", consent, {
+      sessionId: session.id,
+      externalId: session.externalId ?? null,
+      categories: [...categories],
+      missingCategories: [...missingCategories(patient, consent)],
+    });
+    return grant;
+  }
+
+  #active({ subject, receiptId }: ConsentTarget): Consent[] {
+    const active = activeConsents(this.#patient(subject));
+    if (receiptId === undefined) return active;
+    assertOption(
+      this.consents.get(receiptId)?.subject === subject,
+      "`receiptId` is not one of this subject's. Use one that `grantConsent` returned.",
+    );
+    return active.filter((consent) => consent.receiptId === receiptId);
   }
 
   #patient(subject: string): Patient {
