@@ -43,7 +43,7 @@ test.each([409, 500, 529, "network"])("a query is retried after %s", async (stat
 });
 
 test.each([
-  ["0", () => "0", 0, 0],
+  ["0", () => "0", 250, 313],
   ["seconds", () => "7", 7000, 7000],
   ["a date", (now) => new Date(now + 30_000).toUTCString(), 30_000, 30_000],
   ["absent", () => undefined, 1, 1000],
@@ -66,7 +66,7 @@ test("a Retry-After past the wait budget is an error with the time to retry", as
   answerOnce(sim, () => new Response(null, { status: 429, headers: { "retry-after": "3000000" } }));
   expect(await failure(collect(client.catchUp({ dataSourceId })))).toMatchObject({
     code: "rate_limited",
-    retryAt: new Date(sim.clock.now() + 3e9),
+    retryAt: new Date(sim.clock.now() + 86_400_000),
   });
 });
 

@@ -68,6 +68,7 @@ export function bottariClient(options: BottariClientOptions): BottariClient {
     headers: { "bottari-version": API_VERSION },
     retryStatuses: [409],
     errorCode: (body) => (isObject(body) ? body.code : undefined),
+    requestId: (body) => (isObject(body) ? body.request_id : undefined),
   });
 
   function readerFor(read: BottariReadOptions): Reader {

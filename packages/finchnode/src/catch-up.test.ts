@@ -341,7 +341,7 @@ describe("rate limits and aborts", () => {
     refuse("/records/", 429, "rate_limited", { "retry-after": "3000000" });
     expect(await failureOf(catchUp())).toMatchObject({
       code: "rate_limited",
-      retryAt: new Date(clock.now() + 3e9),
+      retryAt: new Date(clock.now() + 86_400_000),
     });
     expect(paths.length).toBeLessThanOrEqual(5);
   });

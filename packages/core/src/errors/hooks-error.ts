@@ -52,7 +52,7 @@ export interface HooksErrorFields {
   status?: number;
   /** When the provider allows the next request. */
   retryAt?: Date;
-  /** Facts for programs, such as `providerCode`. Never a payload, a secret or a key. */
+  /** Facts for programs, such as `providerCode` and `requestId`. Never a payload, a secret or a key. */
   details?: Readonly<Record<string, unknown>>;
 }
 
@@ -78,7 +78,7 @@ export class HooksError extends Error {
   declare readonly status?: number;
   /** When the provider allows the next request. */
   declare readonly retryAt?: Date;
-  /** Facts for programs, such as `providerCode`. Never a payload, a secret or a key. */
+  /** Facts for programs, such as `providerCode` and `requestId`. Never a payload, a secret or a key. */
   declare readonly details?: Readonly<Record<string, unknown>>;
 
   /** Makes an error. The message should name the cause and the fix. */

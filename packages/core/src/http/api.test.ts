@@ -1,3 +1,4 @@
+import { brotliCompressSync, deflateSync, gzipSync } from "node:zlib";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { serveOnLoopback, virtualClock } from "../testing";
 import { createApi } from "./api";
@@ -31,7 +32,7 @@ describe.each([
     });
     const meter = { requests: 0, rateLimitWaitMs: 0 };
     const get = (request = {}) => api.request({ path: ["things"], meter, ...request });
-    return { get, handler, clock, meter, elapsed: () => clock.now() - START };
+    return { api, get, handler, clock, meter, elapsed: () => clock.now() - START };
   }
 
   test("ids and cursors stay text in the URL", async () => {
@@ -80,7 +81,18 @@ describe.each([
   });
 
   test.each([
-    ["0", { "retry-after": "0" }, 0, 0],
+    ["0", { "retry-after": "0" }, 250, 313],
+    ["repeated", { "retry-after": "7, 7" }, 7000, 7000],
+    ["a Unix time", { "retry-after": `${START / 1000 + 9}` }, 9000, 9000],
+    ["an RFC 850 date", { "retry-after": "Friday, 01-Jan-27 00:00:30 GMT" }, 30_000, 30_000],
+    ["an asctime date", { "retry-after": "Fri Jan  1 00:00:30 2027" }, 30_000, 30_000],
+    ["a past date", { "retry-after": "Thu, 31 Dec 2026 00:00:00 GMT" }, 250, 313],
+    [
+      "sooner than the reset",
+      { "retry-after": "2", "ratelimit-remaining": "0", "ratelimit-reset": "60" },
+      2000,
+      2000,
+    ],
     ["seconds", { "retry-after": "7" }, 7000, 7000],
     [
       "a date on a clock that differs from ours",
@@ -91,6 +103,8 @@ describe.each([
     ["absent", {}, 250, 313],
     ["nonsense", { "retry-after": "-1" }, 250, 313],
   ])("Retry-After is honoured when it is %s", async (_form, headers, least, most) => {
+    vi.stubEnv("TZ", "Asia/Seoul");
+    onTestFinished(vi.unstubAllEnvs);
     const { get, handler, meter, elapsed } = await setUp(() => ok());
     handler.mockImplementationOnce(() => status(429, headers));
     await get();
@@ -101,9 +115,89 @@ describe.each([
 
   test("a wait past the budget is an error that carries the time to retry", async () => {
     const { get, elapsed, meter } = await setUp(() => status(429, { "retry-after": "3000000" }));
-    await expect(get()).rejects.toMatchObject({ code: "rate_limited", retryAt: new Date(+START + 3e9) });
+    await expect(get()).rejects.toMatchObject({
+      code: "rate_limited",
+      retryAt: new Date(+START + 86_400_000),
+    });
     await expect(get()).rejects.toMatchObject({ code: "rate_limited" });
     expect([elapsed(), meter.requests]).toEqual([0, 1]);
+  });
+
+  test.each([429, 503])("retries after a %i back off, although Retry-After is 0", async (code) => {
+    const { get, meter, elapsed } = await setUp(() =>
+      elapsed() < 600 ? status(code, { "retry-after": "0" }) : ok(),
+    );
+    await get();
+    expect(meter.requests).toBe(3);
+  });
+
+  const spent = { "ratelimit-limit": "10", "ratelimit-remaining": "0" };
+  test.each([
+    [{ ...spent, "ratelimit-reset": "30" }, undefined],
+    [{ ...spent, "ratelimit-reset": `${START / 1000 + 30}` }, undefined],
+    [{ ...spent, "ratelimit-reset": `${+START + 30_000}` }, undefined],
+    [
+      { ...spent, "ratelimit-reset": `${START / 1000 + 90}`, date: "Fri, 01 Jan 2027 00:01:00 GMT" },
+      undefined,
+    ],
+    [{ ...spent, "ratelimit-reset": "Fri, 01 Jan 2027 00:00:30 GMT" }, undefined],
+    [{ ...spent, "ratelimit-reset": "2027-01-01T00:00:30Z" }, undefined],
+    [{ "x-ratelimit-limit": "10", "x-ratelimit-remaining": "0", "x-ratelimit-reset": "30" }, undefined],
+    [{ ...spent, "ratelimit-limit": "10, 500;w=3600, 10;w=60", "ratelimit-reset": "30" }, 60_000],
+    [{ ...spent, "ratelimit-reset": "30000", "ratelimit-policy": "10;w=30" }, 30_000],
+    [{ ratelimit: "limit=10, remaining=0, reset=30", "ratelimit-policy": "10;w=60" }, 60_000],
+    [
+      {
+        ratelimit: '"day";r=90;t=9000, "a,b;c";r=0;t=30;pk=:YQ==:, "bytes";r=0;t=99',
+        "ratelimit-policy": '"day";q=100;w=86400, "a,b;c";q=10;w=60, "bytes";q=5;qu="content-bytes"',
+      },
+      60_000,
+    ],
+  ])("%j is a spent limit of 10 that renews in 30 s", async (headers, windowMs) => {
+    const { api, get, elapsed } = await setUp(() => ok(headers));
+    expect(api.rateLimit()).toBeUndefined();
+    await get();
+    expect(api.rateLimit()).toEqual({ limit: 10, windowMs });
+    await get();
+    expect(elapsed()).toBe(30_000);
+  });
+
+  test.each(["999999999", "9".repeat(400)])("an absurd reset holds the client for an hour", async (reset) => {
+    const { get } = await setUp(() => ok({ ...spent, "ratelimit-reset": reset }));
+    await get();
+    await expect(get()).rejects.toMatchObject({
+      code: "rate_limited",
+      retryAt: new Date(+START + 3_600_000),
+    });
+  });
+
+  test.each([
+    ["GZIP", gzipSync],
+    ["x-gzip", gzipSync],
+    ["deflate", deflateSync],
+    ["br", brotliCompressSync],
+    ["gzip, br", (text) => brotliCompressSync(gzipSync(text))],
+    ["identity", (text) => text],
+  ])("an answer and an error in the coding %s are read", async (coding, compress) => {
+    const headers = { "content-encoding": coding };
+    const { get, handler } = await setUp(
+      () => new Response(compress('{"code":"gone"}'), { status: 410, headers }),
+    );
+    handler.mockImplementationOnce(() => new Response(compress("[1]"), { headers }));
+    expect((await get()).body).toEqual([1]);
+    await expect(get()).rejects.toMatchObject({ details: { providerCode: "gone" } });
+  });
+
+  test.each([
+    [() => status(500, { "x-request-id": "req_1" }), "req_1"],
+    [() => status(429, { "x-request-id": "req_1" }), "req_1"],
+    [() => status(200, { "x-request-id": "req_1" }), "req_1"],
+    [() => Response.json({ request: "req_2" }, { status: 400 }), "req_2"],
+    [() => Response.json({ request: "no id, but text" }, { status: 400 }), undefined],
+    [() => status(400, { "x-request-id": "echo_tok" }), undefined],
+  ])("error %# carries the provider's id of the request, if it is one", async (answer, requestId) => {
+    const { get } = await setUp(answer, { maxRetries: 0, requestId: (body) => body?.request });
+    expect((await get().catch((error) => error)).details.requestId).toBe(requestId);
   });
 
   test("a token function that hangs times out", async () => {

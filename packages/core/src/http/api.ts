@@ -5,8 +5,10 @@ import type { OptionNames } from "../options/names";
 import { assertOption, cleanCredential, wholeNumber } from "../options/values";
 import type { HttpAnswer } from "../platform/platform";
 import { type Clock, doubling, systemClock, unlessAborted, withJitter, withTimeLimit } from "../time/clock";
+import { causeOf, notJson, rateLimited, refused, safeWord, unreachable } from "./failures";
 import { type Fetch, sendWithFetch } from "./fetch";
-import { LONGEST_HOLD_MS, Pacer, retryAfterMs } from "./pacer";
+import { LONGEST_HOLD_MS, Pacer, type RateLimit } from "./pacer";
+import { httpDate, retryAfterMs, statedBudget } from "./rate-headers";
 
 /** An API token, or a function that gives the current one before each request. An unset one is refused. */
 export type TokenSource = string | undefined | (() => string | undefined | Promise<string | undefined>);
@@ -15,15 +17,15 @@ export type TokenSource = string | undefined | (() => string | undefined | Promi
 export interface ClientOptions {
   /** Where the API is. Saved positions belong to it. Default: the provider's own address. */
   baseUrl?: string;
-  /** Replaces the HTTP client, which is undici on Node and the platform's `fetch` elsewhere. */
+  /** Replaces the HTTP client. Default: undici on Node, and the platform's `fetch` elsewhere. */
   fetch?: Fetch;
-  /** The time allowed for one request, its body included. Default: 30 seconds. */
+  /** The time allowed for one request, its body included. Default: 30,000. */
   timeoutMs?: number;
   /** Further tries after a network error, a 5xx or a 429. Default: 5. */
   maxRetries?: number;
-  /** The longest that one request waits on the rate limit before `rate_limited`. Default: two minutes. */
+  /** The longest that one request waits on the rate limit before `rate_limited`. Default: 120,000. */
   maxWaitMs?: number;
-  /** The clock for waits. Pass a simulator's to skip them. */
+  /** The clock for waits. Pass a simulator's to skip them. Default: the system's. */
   clock?: Clock;
 }
 
@@ -51,6 +53,8 @@ export interface ApiDefinition extends ClientOptions {
   retryStatuses?: readonly number[];
   /** Finds the provider's own code in an error body. It becomes `details.providerCode`. */
   errorCode(body: unknown): unknown;
+  /** Finds the request's id in an error body, for an answer with no `X-Request-Id`. It becomes `details.requestId`. */
+  requestId?(body: unknown): unknown;
 }
 
 /** Running totals that requests add to. */
@@ -61,14 +65,18 @@ export interface Meter {
   rateLimitWaitMs: number;
 }
 
-/** A request that only reads, and so is safe to retry. */
+/** A request that is safe to repeat: it only reads, is idempotent by nature, or has an `idempotencyKey`. */
 export interface ApiRequest {
   /** Path segments below the base URL. Each is encoded. */
   path: readonly string[];
   /** Query parameters. `undefined` ones are left out. */
   query?: Readonly<Record<string, string | number | undefined>>;
-  /** Sent as JSON with POST. Without it the method is GET. */
+  /** Sent as JSON. */
   body?: unknown;
+  /** Default: POST with a `body`, and GET without. */
+  method?: "GET" | "POST";
+  /** Sent as `Idempotency-Key` with every try. */
+  idempotencyKey?: string;
   /** Stops the request and its waits; the call then rejects with the signal's reason. */
   signal?: AbortSignal | undefined;
   /** Counts this request's cost. */
@@ -81,6 +89,8 @@ export interface ApiAnswer {
   body: unknown;
   /** The provider's time when the request was sent, at the latest: `Date` less the request's duration. */
   startedAtMs: number | undefined;
+  /** The answer's `X-Request-Id`. */
+  requestId: string | undefined;
 }
 
 /** A provider's API behind time-outs, retries and pacing. */
@@ -89,9 +99,14 @@ export interface Api {
   readonly baseUrl: string;
   /** The current token, checked and trimmed. */
   token(): Promise<string>;
+  /** The limit that the provider's headers last stated, if any has. */
+  rateLimit(): RateLimit | undefined;
   /** Rejects with `api_error`, `api_unreachable`, `api_unreadable` or `rate_limited`. */
   request(request: ApiRequest): Promise<ApiAnswer>;
 }
+
+const ERROR_CODE = /^[a-z_]{1,64}$/;
+const REQUEST_ID = /^[\w-]{1,64}$/;
 
 function cleanBaseUrl(baseUrl: string): string {
   const url = URL.canParse(baseUrl) ? new URL(baseUrl) : undefined;
@@ -109,15 +124,6 @@ function encodeSegment(segment: string): string {
     "An id must be well-formed text, and neither empty nor only dots.",
   );
   return encodeURIComponent(segment);
-}
-
-function adviceFor(status: number): string {
-  if (status < 400)
-    return "Redirects are not followed, so that the token stays at its origin. Check `baseUrl`.";
-  if (status === 401) return "Check that the token is right and has not been revoked.";
-  if (status === 403) return "Check what the token is allowed to read.";
-  if (status === 404) return "Check the id, `baseUrl` and the token's environment.";
-  return status < 500 ? "Check the ids, and that `baseUrl` ends in the API's path." : "Try again later.";
 }
 
 /** Builds the HTTP layer of a provider's client. It does no I/O until the first request. */
@@ -150,27 +156,6 @@ export function createApi(definition: ApiDefinition): Api {
     return cleanToken(value);
   }
 
-  function rateLimited(waitMs: number): HooksError {
-    const retryAt = new Date(clock.now() + waitMs);
-    const message = `${provider} is rate limiting this token. Try again at ${retryAt.toISOString()}.`;
-    return new HooksError("rate_limited", message, { status: 429, retryAt });
-  }
-
-  function refused(answer: HttpAnswer, bearer: string): HooksError {
-    // The provider's message may quote the request, so only a code-like word is kept.
-    const code = definition.errorCode(parseJson(answer.body));
-    const safe = typeof code === "string" && /^[a-z_]{1,64}$/.test(code) && !code.includes(bearer);
-    const { status } = answer;
-    return new HooksError(
-      "api_error",
-      `${provider} answered ${status}${safe ? ` ${code}` : ""}. ${adviceFor(status)}`,
-      {
-        status,
-        details: { providerCode: safe ? code : undefined },
-      },
-    );
-  }
-
   async function exchange(url: URL, bearer: string, request: ApiRequest): Promise<HttpAnswer | HooksError> {
     const body = request.body === undefined ? undefined : JSON.stringify(request.body);
     const headers = {
@@ -178,16 +163,17 @@ export function createApi(definition: ApiDefinition): Api {
       accept: "application/json",
       authorization: `Bearer ${bearer}`,
       ...(body && { "content-type": "application/json" }),
+      ...(request.idempotencyKey && { "idempotency-key": request.idempotencyKey }),
     };
+    const { method = body ? "POST" : "GET" } = request;
     return withTimeLimit(timeoutMs, request.signal, async (signal) => {
       try {
-        return await send(url, { method: body ? "POST" : "GET", headers, body, signal });
+        // undici does not heed the signal until it has a connection, which a silent proxy never gives.
+        return await unlessAborted(send(url, { method, headers, body, signal }), signal);
       } catch (error) {
-        const cause = signal.aborted
-          ? `no answer in ${timeoutMs} ms`
-          : errorLabel(Object(error).cause ?? error);
-        const message = `Could not reach ${provider} (${cause}). Check the network and \`baseUrl\`.`;
-        return new HooksError("api_unreachable", message);
+        if (error instanceof HooksError && error.code === "invalid_option") return error;
+        const cause = signal.aborted ? `no answer in ${timeoutMs} ms` : causeOf(error);
+        return unreachable(provider, cause, definition.fetch ? undefined : platform.proxyVariable?.(url));
       }
     });
   }
@@ -205,7 +191,7 @@ export function createApi(definition: ApiDefinition): Api {
         signal?.throwIfAborted();
         const waitMs = pacer.reserve(clock.now());
         if (waitMs === 0) break;
-        if (waitedMs + waitMs > maxWaitMs) throw rateLimited(waitMs);
+        if (waitedMs + waitMs > maxWaitMs) throw rateLimited(provider, clock.now() + waitMs);
         waitedMs += waitMs;
         if (meter) meter.rateLimitWaitMs += waitMs;
         await clock.sleep(waitMs, signal);
@@ -214,30 +200,43 @@ export function createApi(definition: ApiDefinition): Api {
       const sentAt = clock.now();
       const answer = await exchange(url, bearer, request);
       const now = clock.now();
-      pacer.settle(answer instanceof HooksError ? undefined : answer, now);
+      pacer.settle(answer instanceof HooksError ? undefined : statedBudget(answer, now), now);
       signal?.throwIfAborted();
 
       const backoffMs = withJitter(doubling(tries, 250, 8000));
       let failure: HooksError;
       if (answer instanceof HooksError) {
+        if (answer.code === "invalid_option") throw answer;
         failure = answer;
       } else if (answer.status >= 200 && answer.status < 300) {
         const body = parseJson(answer.body);
-        const date = Date.parse(answer.header("date") ?? "");
+        const requestId = safeWord(answer.header("x-request-id"), REQUEST_ID, bearer);
+        const date = httpDate(answer.header("date"));
         if (body !== undefined)
-          return { body, startedAtMs: date ? date - Math.max(0, now - sentAt) : undefined };
-        const message = `${provider} answered ${answer.status} with a body that is not JSON. Check \`baseUrl\` and any proxy.`;
-        failure = new HooksError("api_unreadable", message);
+          return { body, requestId, startedAtMs: date && date - Math.max(0, now - sentAt) };
+        failure = notJson(provider, answer.status, requestId);
       } else {
         const { status } = answer;
-        failure = refused(answer, bearer);
+        const body = parseJson(answer.body);
+        const requestId = safeWord(
+          answer.header("x-request-id") ?? definition.requestId?.(body),
+          REQUEST_ID,
+          bearer,
+        );
+        const providerCode = safeWord(definition.errorCode(body), ERROR_CODE, bearer);
+        failure = refused(provider, status, { providerCode, requestId });
         if (status < 500 && status !== 408 && status !== 429 && !retryStatuses.includes(status))
           throw failure;
-        const holdMs = retryAfterMs(answer, now) ?? (status === 429 ? backoffMs : undefined);
-        if (holdMs !== undefined) {
-          pacer.holdUntil(now + Math.min(holdMs, LONGEST_HOLD_MS));
-          if (waitedMs + holdMs > maxWaitMs) throw rateLimited(holdMs);
-          if (tries > maxRetries) throw status === 429 ? rateLimited(holdMs) : failure;
+
+        const askedMs = retryAfterMs(answer, now);
+        if (askedMs !== undefined) pacer.renewBy(now + askedMs);
+        if (status === 429 || (askedMs ?? 0) > backoffMs) {
+          // A provider that asks for no wait is still given the backoff.
+          const holdMs = Math.min(Math.max(askedMs ?? 0, backoffMs), LONGEST_HOLD_MS);
+          pacer.holdUntil(now + holdMs);
+          if (waitedMs + holdMs > maxWaitMs) throw rateLimited(provider, now + holdMs, requestId);
+          if (tries > maxRetries)
+            throw status === 429 ? rateLimited(provider, now + holdMs, requestId) : failure;
           continue;
         }
       }
@@ -246,5 +245,5 @@ export function createApi(definition: ApiDefinition): Api {
     }
   }
 
-  return { baseUrl, token, request };
+  return { baseUrl, token, rateLimit: () => pacer.stated, request };
 }

@@ -28,4 +28,6 @@ export interface Platform {
   /** A SHA-256 in base64. */
   digest(text: string): string | Promise<string>;
   send: Send;
+  /** The environment variable whose proxy `send` uses for a URL, to name when it fails. */
+  proxyVariable?(url: URL): string | undefined;
 }

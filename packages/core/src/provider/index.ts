@@ -31,6 +31,7 @@ export {
   createApi,
   type Meter,
 } from "../http/api";
+export type { RateLimit } from "../http/pacer";
 export type { MirrorContext, MirrorStep, MirrorTask, RowEffect, Wake } from "../mirror/source";
 export { type OptionNames, refuseUnknownOptions } from "../options/names";
 export { assertOption, nonBlank, wholeNumber } from "../options/values";
