@@ -39,7 +39,7 @@ export { createMirror } from "./mirror/mirror";
 export type { MirrorSource } from "./mirror/source";
 export type { Mirror, MirrorOptions, MirrorStatus, SyncResult } from "./mirror/types";
 export type { Endpoint, EndpointOptions, HandlerContext } from "./receive/endpoint";
-export type { Answer, Incoming } from "./receive/incoming";
+export type { Answer, BodyCollector, Incoming } from "./receive/incoming";
 export { createReceiver, type ReceiverOptions } from "./receive/receiver";
 export type { ScopeFunction } from "./receive/scope";
 export type { Store, TransactionalStore } from "./store/contract";

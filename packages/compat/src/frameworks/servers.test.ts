@@ -146,6 +146,20 @@ describe("Fastify", () => {
   }
   suite(mount);
 
+  test("an upload that never ends gets its answer, and is then cut off", async () => {
+    const webhooks = finchnodeWebhooks({ secret: secretOf("acme") });
+    const inbox = createInbox({ webhooks, store: memoryStore(), deadlineMs: 200, onError() {} });
+    const app = Fastify().register(toFastifyPlugin(inbox));
+    const { port } = new URL(await app.listen({ host: "127.0.0.1", port: 0 }));
+    onTestFinished(() => app.close());
+    const socket = connect(Number(port), "127.0.0.1").on("error", () => {});
+    socket.write("POST / HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n");
+    const trickle = setInterval(() => socket.write("1\r\nx\r\n"), 20);
+    onTestFinished(() => clearInterval(trickle));
+    expect(String(await once(socket, "data"))).toMatch(/^HTTP\/1.1 503/);
+    await vi.waitFor(() => expect(socket.destroyed).toBe(true), 10_000);
+  });
+
   test.each(["/before", "/after"])("the neighbour %s still gets parsed JSON", async (path) => {
     const { send } = await withInbox(mount);
     expect((await send({ ...signed(Buffer.from('{ "a": 1 }')), path })).body).toBe('{"parsed":{"a":1}}');

@@ -18,7 +18,7 @@ import type { IncomingMessage } from "node:http";
 import type { Readable } from "node:stream";
 import type { Endpoint } from "../receive/endpoint";
 import { assertEndpoint } from "./assert-endpoint";
-import { fromNodeRequest } from "./node-request";
+import { cutIfUnfinished, fromNodeRequest } from "./node-request";
 
 interface Reply {
   code(status: number): Reply;
@@ -60,6 +60,7 @@ export function toFastifyPlugin(endpoint: Endpoint): (fastify: unknown) => Promi
       const { status, headers, body } = await endpoint.handle(
         fromNodeRequest(request.raw, request.body, request.rawBody),
       );
+      cutIfUnfinished(request.raw);
       return reply.code(status).headers(headers).send(body);
     });
   };

@@ -1,31 +1,31 @@
 import type { IncomingMessage } from "node:http";
 import type { Readable } from "node:stream";
-import { bodyTooLarge, bodyUnreadable, type Incoming } from "../receive/incoming";
+import { type BodyCollector, bodyUnreadable, type Incoming, LINGER_MS } from "../receive/incoming";
 import { bodyNotRaw, type RawBody } from "../verify/body";
 
 /** A Node request, with what frameworks add to it. */
 export type NodeRequest = IncomingMessage & { body?: unknown; rawBody?: unknown; originalUrl?: string };
 
-function readStream(stream: Readable, maxBytes: number): Promise<Uint8Array> {
+function readStream(stream: Readable, collector: BodyCollector): Promise<Uint8Array> {
   return new Promise((resolve, reject) => {
     if (stream.readableEncoding) return reject(bodyNotRaw());
     if (stream.destroyed) return reject(bodyUnreadable());
-    const chunks: Buffer[] = [];
-    let size = 0;
-    const collect = (chunk: Buffer): void => {
-      size += chunk.length;
-      chunks.push(chunk);
-      if (size <= maxBytes) return;
-      // The rest flows away unread. Cutting the connection instead could lose the 413.
-      stream.off("data", collect);
-      chunks.length = 0;
-      reject(bodyTooLarge(maxBytes));
+    const collect = (chunk: Buffer): void => collector.add(chunk);
+    const finish = (): void => resolve(collector.bytes());
+    collector.onStop = (reason) => {
+      stream.off("data", collect).off("end", finish);
+      reject(reason);
     };
-    stream.on("data", collect);
-    stream.on("end", () => resolve(chunks.length === 1 ? (chunks[0] as Buffer) : Buffer.concat(chunks)));
+    stream.on("data", collect).on("end", finish);
     stream.on("error", () => reject(bodyUnreadable()));
     stream.resume();
   });
+}
+
+/** Call it with the answer. Node would otherwise read and discard the rest of the body for minutes. */
+export function cutIfUnfinished(request: IncomingMessage): void {
+  if (request.complete !== false) return;
+  setTimeout(() => request.complete || request.socket.destroy(), LINGER_MS).unref();
 }
 
 /** `kept` is where a framework may have left the bytes. A parsed object there is refused by the endpoint. */
@@ -38,7 +38,7 @@ export function fromNodeRequest(
     method: request.method ?? "",
     url: request.originalUrl ?? request.url ?? "/",
     headers: request.headers,
-    readBody: (maxBytes) =>
-      stream.readableDidRead || stream.readableEnded ? (kept as RawBody) : readStream(stream, maxBytes),
+    readBody: (_maxBytes, collector) =>
+      stream.readableDidRead || stream.readableEnded ? (kept as RawBody) : readStream(stream, collector),
   };
 }

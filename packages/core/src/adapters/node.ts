@@ -16,7 +16,7 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Endpoint } from "../receive/endpoint";
 import { assertEndpoint } from "./assert-endpoint";
-import { fromNodeRequest } from "./node-request";
+import { cutIfUnfinished, fromNodeRequest } from "./node-request";
 
 /**
  * Turns a receiver or an inbox into a request listener. Mount it before any body parser. If one ran first,
@@ -28,6 +28,7 @@ export function toNodeHandler(
   assertEndpoint(endpoint);
   return async (request, response) => {
     const { status, headers, body } = await endpoint.handle(fromNodeRequest(request));
+    cutIfUnfinished(request);
     // A framework's own time-out may have answered already.
     if (response.headersSent) return;
     // Measurably quicker than `writeHead`, and Node adds the length.

@@ -58,6 +58,15 @@ export interface HooksErrorFields {
 
 const brand = Symbol.for("@hooks/HooksError");
 
+/** Reads a property of something that was thrown, which may be anything, and may throw when read. */
+export function propertyOf(thrown: unknown, name: string | symbol): unknown {
+  try {
+    return Object(thrown)[name];
+  } catch {
+    return undefined;
+  }
+}
+
 /**
  * Every error that these packages raise. `instanceof` also recognises one from another copy of the
  * package, such as the CommonJS build.
@@ -90,7 +99,7 @@ export class HooksError extends Error {
 
   /** @hidden */
   static override [Symbol.hasInstance](value: unknown): value is HooksError {
-    return typeof value === "object" && value !== null && brand in value;
+    return propertyOf(value, brand) === true;
   }
 
   static {
@@ -103,7 +112,8 @@ export class HooksError extends Error {
 
 /** Names a foreign error by its class and code alone, because its message may quote private input. */
 export function errorLabel(error: unknown): string {
-  const { name, code } = Object(error) as { name?: unknown; code?: unknown };
-  const words = [name, code].filter((word) => typeof word === "string" && /^[\w.-]{1,64}$/.test(word));
+  const words = [propertyOf(error, "name"), propertyOf(error, "code")].filter(
+    (word) => typeof word === "string" && /^[\w.-]{1,64}$/.test(word),
+  );
   return words.join(" ") || `a thrown ${typeof error}`;
 }

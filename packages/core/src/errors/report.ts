@@ -1,4 +1,4 @@
-import { errorLabel, HooksError } from "./hooks-error";
+import { errorLabel, HooksError, propertyOf } from "./hooks-error";
 
 /** Where an error came from. */
 export interface ErrorContext {
@@ -24,10 +24,10 @@ const QUIET_MS = 60_000;
 const MAX_KINDS = 100;
 
 function stackFrames(error: unknown): string {
-  const { stack, message } = Object(error) as { stack?: unknown; message?: unknown };
-  if (typeof stack !== "string") return "";
+  const [stack, message] = [propertyOf(error, "stack"), propertyOf(error, "message")];
+  if (typeof stack !== "string" || typeof message !== "string") return "";
   // The stack repeats the message, and lines of a message can look like frames.
-  const frames = stack.replace(String(message), "").split("\n").slice(1);
+  const frames = stack.replace(message, "").split("\n").slice(1);
   return frames
     .filter((line) => /^\s+at .*(:\d+\)?|\))$/.test(line))
     .map((line) => `\n${line}`)

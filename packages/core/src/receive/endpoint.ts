@@ -16,6 +16,7 @@ import { readHeader } from "../verify/headers";
 import type { WebhookEvent, Webhooks } from "../verify/webhooks";
 import { type Answer, bodyTooLarge, type Incoming, readRequestBody } from "./incoming";
 import { readScope, type ScopeFunction } from "./scope";
+import { Upload } from "./upload";
 
 /** What a handler gets besides the event. */
 export interface HandlerContext<Tx> extends AttemptContext<Tx> {
@@ -80,6 +81,11 @@ export interface EndpointSettings {
 
 /** What has been learnt of a delivery so far. */
 type Known = Pick<ErrorContext, "eventId" | "scope">;
+
+interface Reply {
+  answer(answer: Answer): void;
+  refuse(error: unknown): void;
+}
 
 /** Bounds the memory of deliveries that wait for a stalled store. */
 const MAX_BYTES_IN_FLIGHT = 64 * 1024 * 1024;
@@ -173,15 +179,24 @@ export function createEndpoint<Event extends WebhookEvent>(
     if (Number(readHeader(headers, "content-length")) > maxBodyBytes) throw bodyTooLarge(maxBodyBytes);
   }
 
-  async function process(incoming: Incoming, known: Known, answer: (answer: Answer) => void): Promise<void> {
+  function tooLate({ eventId }: Known): HooksError {
+    const cause =
+      eventId === undefined
+        ? `The delivery was not verified after ${deadlineMs} ms: its body, or a function of yours that verifying calls, was slow.`
+        : `The delivery was not safe after ${deadlineMs} ms.`;
+    return unavailable("deadline_reached", cause);
+  }
+
+  async function process(incoming: Incoming, upload: Upload, known: Known, reply: Reply): Promise<void> {
     let admittedBytes: number | undefined;
     try {
       screen(incoming);
-      const body = toBytes(exactBody(await incoming.readBody(maxBodyBytes)));
-      if (body.length > maxBodyBytes) throw bodyTooLarge(maxBodyBytes);
+      const body = toBytes(exactBody(await incoming.readBody(maxBodyBytes, upload)));
+      upload.keep(body);
       const scope = options.scope && (await readScope(options.scope, incoming));
       known.scope = scope;
       const event = await webhooks.verify({ body, headers: incoming.headers, scope });
+      upload.release();
       const key = encodeKey([name, scope ?? "", event.id]);
       known.eventId = event.id;
       refuseIfClosing();
@@ -192,11 +207,12 @@ export function createEndpoint<Event extends WebhookEvent>(
       admittedBytes = body.length;
       inFlight++;
       bytesInFlight += admittedBytes;
-      answer(await accept({ event, key, scope, body }));
+      reply.answer(await accept({ event, key, scope, body }));
       const following = afterAnswer?.();
       if (following) await following;
     } catch (error) {
-      answer(refuse(error, known));
+      upload.release();
+      reply.refuse(error);
     }
     if (admittedBytes === undefined) return;
     bytesInFlight -= admittedBytes;
@@ -206,22 +222,34 @@ export function createEndpoint<Event extends WebhookEvent>(
   function handle(incoming: Incoming): Promise<Answer> {
     return new Promise((resolve) => {
       const known: Known = { eventId: undefined, scope: undefined };
+      const upload = new Upload(maxBodyBytes, deadlineMs);
+      let lateness: HooksError | undefined;
       const deadline = setTimeout(() => {
-        resolve(
-          refuse(unavailable("deadline_reached", `The delivery was not safe after ${deadlineMs} ms.`), known),
-        );
+        lateness = tooLate(known);
+        upload.stop(lateness);
+        resolve(refuse(lateness, known));
       }, deadlineMs);
-      const work = process(incoming, known, (answer) => {
+      const answer = (answer: Answer): void => {
         clearTimeout(deadline);
         resolve(answer);
+      };
+      const work = process(incoming, upload, known, {
+        answer,
+        refuse(error) {
+          if (lateness === undefined || error !== lateness) answer(refuse(error, known));
+        },
       });
-      try {
-        waitUntil?.(work);
-      } catch (error) {
-        const message = `\`waitUntil\` threw (${errorLabel(error)}). Wrap a method, as in \`(work) => ctx.waitUntil(work)\`.`;
-        report(new HooksError("invalid_option", message), { kind: "handler" });
-      }
+      if (waitUntil) void keepAlive(work);
     });
+  }
+
+  async function keepAlive(work: Promise<void>): Promise<void> {
+    try {
+      await waitUntil?.(work);
+    } catch (error) {
+      const message = `\`waitUntil\` failed (${errorLabel(error)}). Wrap a method, as in \`(work) => ctx.waitUntil(work)\`.`;
+      report(new HooksError("invalid_option", message), { kind: "handler" });
+    }
   }
 
   return {
@@ -237,7 +265,7 @@ export function createEndpoint<Event extends WebhookEvent>(
         method,
         url,
         headers,
-        readBody: (maxBytes) => readRequestBody(request, maxBytes),
+        readBody: (_maxBytes, collector) => readRequestBody(request, collector),
       }).then(
         (answer) => new Response(answer.body || null, { status: answer.status, headers: answer.headers }),
       );

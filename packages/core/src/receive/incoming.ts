@@ -10,9 +10,22 @@ export interface Incoming {
   url: string;
   /** The request's headers. */
   headers: HeaderSource;
-  /** Gives the exact bytes. A streaming reader may stop once it has more than `maxBytes`. */
-  readBody(maxBytes: number): RawBody | Promise<RawBody>;
+  /** Gives the exact bytes. A streaming reader passes them through `collector`, which bounds their memory. */
+  readBody(maxBytes: number, collector: BodyCollector): RawBody | Promise<RawBody>;
 }
+
+/** Gathers a body that arrives in chunks. */
+export interface BodyCollector {
+  /** Takes the next chunk. */
+  add(chunk: Uint8Array): void;
+  /** Gives the whole body once it has ended, or throws the reason why it was stopped. */
+  bytes(): Uint8Array;
+  /** Set it to hear that no more is wanted: the body is too large or too slow. Reject with the reason. */
+  onStop: ((reason: Error) => void) | undefined;
+}
+
+/** An unfinished upload is cut this long after its answer. Cutting it at once could lose the answer. */
+export const LINGER_MS = 2000;
 
 /** What an adapter sends back. */
 export interface Answer {
@@ -34,20 +47,27 @@ export function bodyUnreadable(): HooksError {
   return new HooksError("body_unreadable", message, { status: 400 });
 }
 
-export async function readRequestBody(request: Request, maxBytes: number): Promise<Uint8Array> {
+export async function readRequestBody(request: Request, collector: BodyCollector): Promise<Uint8Array> {
   if (request.bodyUsed || request.body?.locked) throw bodyNotRaw();
   const reader = request.body?.getReader();
-  const chunks: Uint8Array[] = [];
-  let size = 0;
-  while (reader) {
-    const { done, value } = await reader.read().catch(() => Promise.reject(bodyUnreadable()));
-    if (done) break;
-    size += value.length;
-    // Not cancelled: on some servers that drops the connection before the 413 is sent.
-    if (size > maxBytes) throw bodyTooLarge(maxBytes);
-    chunks.push(value);
+  if (reader === undefined) return collector.bytes();
+  let isStopped = false;
+  const nextChunk = (): Promise<Uint8Array | undefined> =>
+    new Promise((resolve, reject) => {
+      collector.onStop = () => {
+        isStopped = true;
+        resolve(undefined);
+      };
+      reader.read().then(
+        ({ value }) => resolve(value),
+        () => reject(bodyUnreadable()),
+      );
+    });
+  while (!isStopped) {
+    const chunk = await nextChunk();
+    if (chunk === undefined) break;
+    collector.add(chunk);
   }
-  return chunks.length === 1
-    ? (chunks[0] as Uint8Array)
-    : new Uint8Array(await new Blob(chunks).arrayBuffer());
+  if (isStopped) setTimeout(() => reader.cancel().catch(() => {}), LINGER_MS);
+  return collector.bytes();
 }

@@ -4,6 +4,7 @@ import { errorLabel, HooksError, type HooksErrorCode } from "../errors/hooks-err
 import { assertOption, nonBlank, wholeNumber } from "../options/values";
 import type { Hmac } from "../platform/platform";
 import { type HeaderSource, readHeader, signatureHeaderHint } from "./headers";
+import { synchronous } from "./synchronous";
 
 /** What a signature header says. */
 export interface SignatureClaim {
@@ -95,8 +96,11 @@ export function customVerifier(check: SignatureCheck): Verifier {
   };
 }
 
-export function hmacVerifier(scheme: SignatureScheme, now: () => number): Verifier {
-  const { encoding, header, key = toBytes } = scheme;
+export function hmacVerifier(scheme: SignatureScheme, clock: () => number): Verifier {
+  const { encoding, header } = scheme;
+  const now = synchronous("now", clock);
+  const key = synchronous("key", scheme.key ?? toBytes);
+  const parse = synchronous("parse", scheme.parse.bind(scheme));
   const headerName = nonBlank("header", header).trim().toLowerCase();
   const toleranceMs = wholeNumber("toleranceMs", scheme.toleranceMs ?? 300_000, 0, Number.MAX_SAFE_INTEGER);
   assertOption(encoding === "hex" || encoding === "base64", '`encoding` must be "hex" or "base64".');
@@ -132,6 +136,7 @@ export function hmacVerifier(scheme: SignatureScheme, now: () => number): Verifi
     if (claim.signedAtMs === undefined) return;
     const skewMs = Math.abs(now() - claim.signedAtMs);
     if (skewMs <= toleranceMs) return;
+    assertOption(!Number.isNaN(skewMs), "The `now` function must give milliseconds since the Unix epoch.");
     throw new HooksError(
       "signature_expired",
       `The signed time is ${Math.round(skewMs / 1000)} s from this machine's clock, and ${toleranceMs / 1000} s ` +
@@ -146,7 +151,7 @@ export function hmacVerifier(scheme: SignatureScheme, now: () => number): Verifi
       const message = `The ${header} header is missing. Check that no proxy strips it.`;
       throw refusal("signature_missing", message, headers);
     }
-    const claim = scheme.parse(value, (name) => readHeader(headers, name));
+    const claim = parse(value, (name) => readHeader(headers, name));
     if (claim === undefined || Number.isNaN(claim.signedAtMs)) throw malformed(headers);
     const expected = secrets.map((secret) => hmacFor(secret)(claim.signedPrefix ?? "", body, encoding));
     if (typeof expected[0] === "string") return judge(claim, expected as string[], headers);

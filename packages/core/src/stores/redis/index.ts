@@ -27,45 +27,32 @@ import {
 } from "../../store/contract";
 import { assertReadable } from "../../store/errors";
 import { onFirstUse } from "../../store/first-use";
+import { driverFor, type IoredisClient, type NodeRedisClient } from "./clients";
 import * as scripts from "./scripts";
 
-/** The part of an `ioredis` client or cluster that the store uses. */
-export interface IoredisClient {
-  /** Sends any command. */
-  call(command: string, args: string[]): Promise<unknown>;
-  /** Listens for the loss of the connection. */
-  on(event: "error", listener: () => void): unknown;
-}
-
-/** The part of a `redis` client or cluster that the store uses. */
-export interface NodeRedisClient {
-  /** Runs a script. */
-  eval(script: string, options: { keys: string[]; arguments: string[] }): Promise<unknown>;
-  /** Listens for the loss of the connection. */
-  on(event: "error", listener: () => void): unknown;
-}
+export type { IoredisClient, NodeRedisClient };
 
 /** The options of {@link redisStore}. */
 export interface RedisStoreOptions {
   /** Starts every key, as a hash tag, so on a cluster one store lives on one shard. Default: `hooks`. */
   prefix?: string;
-  /** Accepts a server that may evict keys, and so forget that an event was handled. Default: `false`. */
+  /** Accepts a server that may evict keys, or will not say, and so may forget that an event was handled. Default: `false`. */
   allowEviction?: boolean;
 }
 
 const FORMAT_VERSION = 1;
 const CLAIM_RESULTS: Record<string, ClaimResult> = { c: "claimed", b: "busy", d: "done" };
-const listenedTo = new WeakSet<object>();
 
 function refuseEviction(memoryInfo: string): void {
   const policy = /^maxmemory_policy:(\S+)/m.exec(memoryInfo)?.[1];
-  if (policy === undefined || policy === "noeviction") return;
-  throw new HooksError(
-    "store_unsafe",
-    `Redis has maxmemory-policy ${policy}, so it may forget claims and let an event run twice. ` +
-      "Set it to noeviction, or pass `allowEviction: true`.",
-    { status: 503 },
-  );
+  if (policy === "noeviction") return;
+  const message =
+    policy === undefined
+      ? "Redis will not say whether it evicts keys, which would let an event run twice. Allow this user " +
+        "`INFO`, or make sure that maxmemory-policy is noeviction and pass `allowEviction: true`."
+      : `Redis has maxmemory-policy ${policy}, so it may forget claims and let an event run twice. ` +
+        "Set it to noeviction, or pass `allowEviction: true`.";
+  throw new HooksError("store_unsafe", message, { status: 503 });
 }
 
 /** A running claim's key outlives its lease; see the scripts. */
@@ -83,42 +70,46 @@ const tagged = (value: string | null): string => (value === null ? "" : `=${valu
 export function redisStore(client: IoredisClient | NodeRedisClient, options: RedisStoreOptions = {}): Store {
   refuseUnknownOptions("redisStore", options, { prefix: true, allowEviction: true });
   const { prefix = "hooks", allowEviction = false } = options;
-  assertOption(
-    typeof client?.on === "function",
-    "`redisStore` takes an `ioredis` or `redis` client, not a URL or a promise.",
-  );
+  const driver = driverFor(client);
   assertOption(
     typeof prefix === "string" && /^[^{}]+$/.test(prefix),
     "`prefix` must be text with no braces.",
   );
-  // With no listener, losing the connection ends the process. The next command reports a real outage.
-  if (!listenedTo.has(client)) client.on("error", () => {});
-  listenedTo.add(client);
   const claimPrefix = `{${prefix}}:claim:`;
   const stateKeys = [`{${prefix}}:state`, `{${prefix}}:state-keys`];
 
-  // EVAL, not EVALSHA: a script is small beside its batch, and a restarted server needs no reloading.
-  const evaluate = (script: string, keys: string[], args: string[]): Promise<unknown> =>
-    "call" in client
-      ? client.call("eval", [script, String(keys.length)].concat(keys, args))
-      : client.eval(script, { keys, arguments: args });
+  async function evaluate(
+    script: string,
+    keys: string[],
+    args: string[],
+    signal?: AbortSignal,
+  ): Promise<unknown> {
+    signal?.throwIfAborted();
+    signal?.addEventListener("abort", driver.dropSilentConnections);
+    try {
+      return await driver.evaluate(script, keys, args);
+    } finally {
+      signal?.removeEventListener("abort", driver.dropSilentConnections);
+    }
+  }
 
-  const ready = onFirstUse(async () => {
-    const [version, memoryInfo] = (await evaluate(
-      scripts.SET_UP,
-      [`{${prefix}}:format`],
-      [`${FORMAT_VERSION}`],
-    )) as unknown[];
+  const ready = onFirstUse(async (signal) => {
+    const reply = await evaluate(scripts.SET_UP, [`{${prefix}}:format`], [`${FORMAT_VERSION}`], signal);
+    const [version, memoryInfo] = reply as unknown[];
     assertReadable("The Redis store", Number(version), FORMAT_VERSION);
     if (!allowEviction) refuseEviction(String(memoryInfo));
   });
 
-  async function run(script: string, keys: string[], args: string[]): Promise<unknown> {
+  async function run(script: string, keys: string[], args: string[], signal?: AbortSignal): Promise<unknown> {
     await ready();
-    return evaluate(script, keys, args);
+    return evaluate(script, keys, args, signal);
   }
 
-  async function perClaim(script: string, items: readonly Settlement[]): Promise<string[]> {
+  async function perClaim(
+    script: string,
+    items: readonly Settlement[],
+    signal?: AbortSignal,
+  ): Promise<string[]> {
     const args: string[] = [];
     items.forEach((item, index) => {
       const next = items[index + 1];
@@ -126,42 +117,44 @@ export function redisStore(client: IoredisClient | NodeRedisClient, options: Red
       args.push(String(index + 1), item.token, item.to, timeToLive(item));
     });
     const keys = items.map(({ key }) => claimPrefix + key);
-    return String(await run(script, keys, args)).split("");
+    return String(await run(script, keys, args, signal)).split("");
   }
 
   return {
-    async claim(requests) {
+    async claim(requests, signal) {
       const leases = requests.map(({ key, token, leaseMs }) => ({
         key,
         token,
         to: "running" as const,
         afterMs: leaseMs,
       }));
-      return (await perClaim(scripts.CLAIM, leases)).map((letter) => CLAIM_RESULTS[letter] as ClaimResult);
+      return (await perClaim(scripts.CLAIM, leases, signal)).map(
+        (letter) => CLAIM_RESULTS[letter] as ClaimResult,
+      );
     },
-    settle: async (settlements) =>
-      (await perClaim(scripts.SETTLE, settlements)).map((digit) => digit === "1"),
+    settle: async (settlements, signal) =>
+      (await perClaim(scripts.SETTLE, settlements, signal)).map((digit) => digit === "1"),
     // Redis expires the keys itself.
     prune: async () => 0,
-    async readState(keys) {
-      const values = (await run(scripts.READ_STATE, stateKeys, [...keys])) as unknown[];
+    async readState(keys, signal) {
+      const values = (await run(scripts.READ_STATE, stateKeys, [...keys], signal)) as unknown[];
       return values.map(String).map((value) => (value === "" ? null : value.slice(1)));
     },
-    async listState(prefix, after, limit) {
+    async listState(prefix, after, limit, signal) {
       const range = [after < prefix ? `[${prefix}` : `(${after}`, `(${prefix}\x7f`, `${limit}`];
-      const flat = (await run(scripts.LIST_STATE, stateKeys, range)) as unknown[];
+      const flat = (await run(scripts.LIST_STATE, stateKeys, range, signal)) as unknown[];
       const entries: StateEntry[] = [];
       for (let i = 0; i < flat.length; i += 2)
         entries.push({ key: String(flat[i]), value: String(flat[i + 1]) });
       return entries;
     },
-    async writeState(writes) {
+    async writeState(writes, signal) {
       const args = writes.flatMap(({ key, value, expect }) => [
         key,
         tagged(value),
         expect === undefined ? "?" : tagged(expect),
       ]);
-      return String(await run(scripts.WRITE_STATE, stateKeys, args)) === "written";
+      return String(await run(scripts.WRITE_STATE, stateKeys, args, signal)) === "written";
     },
   };
 }

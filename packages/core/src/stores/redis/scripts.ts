@@ -17,13 +17,14 @@ for at = 1, #ARGV, 4 do
 end
 return table.concat(results)`;
 
-/** Gives one letter per key: claimed, busy or done. */
+/** Gives one letter per key: claimed, busy or done. `ioredis` sends it again if its reply was lost. */
 export const CLAIM = forEachClaim(
   "",
   `
     if not redis.call('SET', key, token, 'NX', 'PX', ttl) then
-      if redis.call('GET', key) == ${DONE} then results[i] = 'd'
-      elseif redis.call('PTTL', key) > ${ABANDONED_AFTER_MS} then results[i] = 'b'
+      local holder = redis.call('GET', key)
+      if holder == ${DONE} then results[i] = 'd'
+      elseif holder ~= token and redis.call('PTTL', key) > ${ABANDONED_AFTER_MS} then results[i] = 'b'
       else redis.call('SET', key, token, 'PX', ttl) end
     end
     results[i] = results[i] or 'c'`,
