@@ -28,13 +28,13 @@ export async function startProviders() {
     given: {
       bottari: {
         secret: bottari.secret,
-        delivery: await signBottari(pageEvent, bottari),
+        delivery: await signBottari(pageEvent, { secret: bottari.secret }),
         client: { token: bottari.token, baseUrl: await bottari.listen() },
         dataSourceId: bottari.dataSourceId,
       },
       finchnode: {
         secret: finchnode.secret,
-        delivery: await signFinchnode(consentEvent, finchnode),
+        delivery: await signFinchnode(consentEvent, { secret: finchnode.secret }),
         client: { apiKey: finchnode.apiKey, baseUrl: await finchnode.listen() },
       },
     },

@@ -57,7 +57,7 @@ describe("workerd", () => {
   test("concurrent requests share an inbox made at module scope", async () => {
     const events = Array.from({ length: 50 }, () => finchnodeEvent("records.updated"));
     const deliveries = await Promise.all(
-      events.map((event) => signFinchnode(event, providers.given.finchnode)),
+      events.map((event) => signFinchnode(event, { secret: providers.given.finchnode.secret })),
     );
     const answers = await Promise.all(
       [...deliveries, ...deliveries].map((delivery) =>
