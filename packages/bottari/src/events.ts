@@ -180,6 +180,7 @@ const envelope = {
   authors: references.optional(),
   accessible_by: references.optional(),
   api_version: optionalText,
+  unreadable: z.looseObject({}).optional(),
 };
 
 const dataSchemas: { [Type in BottariEventType]: z.ZodType<BottariEventData[Type]> } = {

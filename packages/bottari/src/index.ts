@@ -27,6 +27,14 @@ export type {
 export { type BottariClient, type BottariClientOptions, bottariClient } from "./client";
 export * from "./events";
 export { plainText } from "./plain-text";
+export {
+  type CutOffRelation,
+  type PlainDate,
+  type PlainValue,
+  plainValues,
+  type UnreadableCell,
+} from "./plain-values";
 export * from "./retry-policy";
-export * from "./rows";
+export { bottariRowSchema } from "./row-schema";
+export type * from "./rows";
 export { type BottariSignatureFormat, type BottariWebhooksOptions, bottariWebhooks } from "./webhooks";

@@ -50,6 +50,16 @@ test.each([
   ["unique_id", { prefix: "TASK", number: null }, ""],
   ["brand_new", { name: "Known shape" }, "Known shape"],
   ["button", {}, ""],
+  ["place", { lat: 37.5, lon: 127, name: "Office", address: "1 Main St" }, "Office"],
+  ["place", { lat: 37.5, lon: 127, name: null, address: "1 Main St" }, "1 Main St"],
+  ["place", { lat: 37.5, lon: 0 }, "37.5, 0"],
+  ["verification", { state: "verified", verified_by: null, date: { start: "2026-01-01" } }, "verified"],
+  ["people", [{ object: "group", id: "g1", name: null }], "g1"],
+  [
+    "rollup",
+    { type: "array", array: [{ type: "relation", relation: [{ id: "r1" }], has_more: true }] },
+    "r1, …",
+  ],
   ["title", [null, { plain_text: "odd" }], "odd"],
 ])("%s %j", (type, value, text) => {
   expect(plainText({ id: "p", type, [type]: value })).toBe(text);

@@ -1,7 +1,6 @@
 import { type Api, HooksError, isObject, type Meter } from "@hooks/core/provider";
-import { compile, validate } from "zod";
 import { bottariRetryPolicy } from "./retry-policy";
-import { type BottariRow, bottariRowSchema } from "./rows";
+import type { BottariRow } from "./rows";
 
 export const API_VERSION = "2026-03-11";
 export const MAX_PAGE_SIZE = 100;
@@ -45,8 +44,6 @@ export interface Listing {
   meter: Meter;
 }
 
-let compiledRow: typeof bottariRowSchema | undefined;
-
 function unreadable(problem: string): HooksError {
   return new HooksError(
     "api_unreadable",
@@ -55,7 +52,6 @@ function unreadable(problem: string): HooksError {
 }
 
 function readResults(items: readonly unknown[], from: number): Result[] {
-  compiledRow ??= compile(bottariRowSchema);
   const results: Result[] = [];
   let newest = from;
   for (const item of items) {
@@ -69,7 +65,8 @@ function readResults(items: readonly unknown[], from: number): Result[] {
     results.push({
       id: item.id,
       minute: timed ? minute : undefined,
-      row: validate(compiledRow, item) ? (item as unknown as BottariRow) : undefined,
+      row:
+        typeof time === "string" && isObject(item.properties) ? (item as unknown as BottariRow) : undefined,
       trashed: item.in_trash === true,
     });
   }

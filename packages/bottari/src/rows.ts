@@ -1,5 +1,3 @@
-import * as z from "zod";
-
 /** One run of formatted text. */
 export interface BottariRichText {
   /** The text with no formatting. */
@@ -30,9 +28,9 @@ export interface BottariDate {
   time_zone?: string | null;
 }
 
-/** A person or a bot. */
+/** A person, a bot or a group. */
 export interface BottariUser {
-  /** `"user"`. */
+  /** `"user"` or `"group"`. */
   object?: string;
   /** The user's id. */
   id: string;
@@ -52,10 +50,32 @@ export interface BottariFile {
   external?: { url: string };
 }
 
+/** A point on a map. */
+export interface BottariPlace {
+  /** Its latitude. */
+  lat: number;
+  /** Its longitude. */
+  lon: number;
+  /** Its name. */
+  name?: string | null;
+  /** Its address. */
+  address?: string | null;
+}
+
+/** Whether someone has vouched for a page. */
+export interface BottariVerification {
+  /** Where it stands. */
+  state: "verified" | "expired" | "unverified" | (string & {});
+  /** Who verified it. */
+  verified_by?: BottariUser | null;
+  /** When the verification starts and ends. */
+  date?: BottariDate | null;
+}
+
 /** The result of a formula or rollup. `type` names the field that holds it. */
 export interface BottariComputed {
   /** The kind of result. */
-  type: "string" | "number" | "boolean" | "date" | "array" | (string & {});
+  type: "string" | "number" | "boolean" | "date" | "array" | "incomplete" | "unsupported" | (string & {});
   /** A text result. */
   string?: string | null;
   /** A numeric result. */
@@ -112,6 +132,12 @@ export interface BottariPropertyValues {
   rollup: BottariComputed;
   /** A counter with an optional prefix. */
   unique_id: { prefix: string | null; number: number | null };
+  /** A location. */
+  place: BottariPlace | null;
+  /** A page's verification. */
+  verification: BottariVerification | null;
+  /** A button, which has no value. */
+  button: Record<string, unknown>;
 }
 
 /** What every property has besides its value. */
@@ -132,7 +158,7 @@ export type BottariProperty = {
   [Type in keyof BottariPropertyValues]: BottariPropertyBase<Type> & Pick<BottariPropertyValues, Type>;
 }[keyof BottariPropertyValues];
 
-/** A row of a data source, as Bottari sent it. Only the three required fields are checked. */
+/** A row of a data source, as Bottari sent it. A client checks only that it has the three required fields; {@link bottariRowSchema} checks all. */
 export interface BottariRow {
   /** The row's id. */
   id: string;
@@ -159,10 +185,3 @@ export interface BottariRow {
   /** Its cover image. */
   cover?: BottariFile | null;
 }
-
-/** The zod schema of a row. It checks only what catch-up needs, so that an odd property stops nothing. */
-export const bottariRowSchema: z.ZodType<BottariRow> = z.looseObject({
-  id: z.string(),
-  last_edited_time: z.string(),
-  properties: z.looseObject({}) as z.ZodType as z.ZodType<BottariRow["properties"]>,
-});

@@ -8,8 +8,16 @@ export interface FeedId {
   category: string;
 }
 
+/** A change's place in its feed. A change that comes from a listing has neither field. */
+export interface FeedPosition {
+  /** Orders the changes of one feed. It may have gaps. */
+  sequence?: number;
+  /** When FinchNode recorded the change, in ISO 8601. */
+  changedAt?: string;
+}
+
 /** A record was added or changed. */
-export interface RecordUpsert<Name extends Category, Fields> extends FeedId {
+export interface RecordUpsert<Name extends Category, Fields> extends FeedId, FeedPosition {
   /** The field to narrow on. */
   type: "upsert";
   /** Narrow on it to type `record`. */
@@ -21,7 +29,7 @@ export interface RecordUpsert<Name extends Category, Fields> extends FeedId {
 }
 
 /** A record is gone. */
-export interface RecordDelete extends FeedId {
+export interface RecordDelete extends FeedId, FeedPosition {
   /** The field to narrow on. */
   type: "delete";
   /** The record's id. You may never have held it. */

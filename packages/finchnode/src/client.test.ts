@@ -4,6 +4,7 @@ import {
   connectSessionSchema,
   consentReceiptSchema,
   finchnodeClient,
+  finchnodeEventSchema,
   finchnodeRecordSchemas,
   finchnodeUserSchema,
 } from ".";
@@ -46,7 +47,15 @@ test("a cursor leads from a listing into its feed, and never passes an unfinishe
   }
   const changes = client.changes({ ...feed, cursor: listing.cursor });
   for await (const _ of changes) break;
-  expect(await collect(changes)).toEqual([{ type: "delete", ...feed, id: ids[0] }]);
+  expect(await collect(changes)).toEqual([
+    {
+      type: "delete",
+      ...feed,
+      id: ids[0],
+      sequence: expect.any(Number),
+      changedAt: new Date(simulator.clock.now()).toISOString(),
+    },
+  ]);
   expect(await collect(client.changes({ ...feed, cursor: changes.cursor }))).toEqual([]);
 });
 
@@ -96,4 +105,57 @@ test("with no receipt, checkConsent asks the session and the snapshot, and does 
   );
   refuse("", 500);
   expect((await failureOf(client.checkConsent(revoked))).status).toBe(500);
+});
+
+test("a listing gives its `meta`, also when it is empty or falls short on a later page", async () => {
+  const { simulator, client, patient } = setUp({ maxPageSize: 1 });
+  const { subject } = patient(2);
+  const listing = client.records({ subject, category: "labs" });
+  for await (const _ of listing) {
+    expect(listing.meta).toMatchObject({ syncStatus: "complete" });
+    simulator.finishSync({ subject, missingCategories: ["labs"] });
+  }
+  expect(listing.meta).toMatchObject({ syncStatus: "partial", missingCategories: ["labs"] });
+  const empty = client.records({ subject, category: "labs" });
+  expect([await collect(empty), empty.meta?.missingCategories]).toEqual([[], ["labs"]]);
+});
+
+test("a subject's receipts are those that are active", async () => {
+  const { simulator, client, patient } = setUp();
+  const first = patient();
+  const { subject, receiptId } = simulator.grantConsent({ subject: first.subject, source: "system-b" });
+  expect(await client.receipts(subject)).toHaveLength(2);
+  simulator.revokeConsent(first);
+  expect(await client.receipts(subject)).toMatchObject([{ id: receiptId, source: "system-b" }]);
+  simulator.revokeConsent({ subject });
+  expect(await client.receipts(subject)).toEqual([]);
+  expect(await failureOf(client.receipts("u_nobody"))).toMatchObject({
+    status: 404,
+    details: { requestId: "req_4" },
+  });
+});
+
+test("an answer of the wrong shape carries its request's id", async () => {
+  const { simulator, client } = setUp();
+  simulator.intercept(() => Response.json({}, { headers: { "x-request-id": "req_9" } }));
+  expect(await failureOf(client.receipt("rcpt_1"))).toMatchObject({
+    code: "api_unreadable",
+    details: { requestId: "req_9" },
+  });
+});
+
+test("a read refuses an option that does not exist", async () => {
+  const { client } = setUp();
+  expect(() => client.changes({ subject: "u_1", category: "labs", after: "x" })).toThrow("no option `after`");
+  expect(() => client.users({ limit: 1 })).toThrow("no option `limit`");
+  await expect(client.receipts("u_1", { status: "active" })).rejects.toThrow("no option `status`");
+});
+
+test("an event's schema checks every field", () => {
+  const event = { ...finchnodeEvent("consent.granted"), unreadable: {} };
+  const odd = (fields) => Object.keys(fields).map((field) => ({ ...fields, [field]: 5 }));
+  expect(finchnodeEventSchema.parse(event)).toEqual(event);
+  for (const wrong of [...odd(event), ...odd(event.data).map((data) => ({ ...event, data }))]) {
+    expect(finchnodeEventSchema.safeParse(wrong).success, JSON.stringify(wrong)).toBe(false);
+  }
 });

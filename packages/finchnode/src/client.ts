@@ -16,6 +16,7 @@ import {
   changeCursorOf,
   changePages,
   getReceipt,
+  getReceipts,
   getSession,
   hasId,
   type Page,
@@ -24,8 +25,10 @@ import {
   userPages,
 } from "./endpoints";
 import type { ConsentEvent } from "./events";
+import { isIncomplete, type ListingMeta } from "./meta";
 import type { Category, RecordOf } from "./records";
-import type { ConnectSession, ConsentReceipt, FinchnodeUser } from "./resources";
+import type { ConnectSession, ConsentReceipt, FinchnodeUser, SubjectReceipt } from "./resources";
+import { type CreateSessionOptions, cancelSession, createSession, type NewConnectSession } from "./sessions";
 import { type FinchnodeSource, source } from "./source";
 
 /** The options of {@link finchnodeClient}. */
@@ -36,7 +39,7 @@ export interface FinchnodeClientOptions extends ClientOptions {
 
 /** What every read takes. */
 export interface ReadOptions {
-  /** Stops the read, which then rejects with the signal's reason. */
+  /** Stops the read, which then rejects with the signal's reason. Default: none. */
   signal?: AbortSignal;
 }
 
@@ -46,7 +49,13 @@ export interface CursorIterable<Item> extends AsyncIterable<Item> {
   readonly cursor: string | undefined;
 }
 
-/** Reads FinchNode's API. All of one client's requests share its rate budget. */
+/** A subject's records in one category. */
+export interface RecordListing<Item> extends CursorIterable<Item> {
+  /** Set once a page has arrived, even an empty one. It is the first page's, unless a later one is the first to say that records are missing. */
+  readonly meta: ListingMeta | undefined;
+}
+
+/** Calls FinchNode's API. All of one client's requests share its rate budget. */
 export interface FinchnodeClient {
   /** Everything that changed since the saved positions, over all subjects and categories or those named. */
   catchUp(options?: FinchnodeCatchUpOptions): FinchnodeCatchUp;
@@ -57,16 +66,24 @@ export interface FinchnodeClient {
   /** All of a subject's records in one category. */
   records<Name extends Category>(
     options: FeedId & ReadOptions & { category: Name },
-  ): CursorIterable<RecordOf<Name>>;
+  ): RecordListing<RecordOf<Name>>;
   /** One change feed in `sequence` order, from the `cursor` of `records` or of an earlier `changes`. */
   changes(options: FeedId & ReadOptions & { cursor?: string | undefined }): CursorIterable<RecordChange>;
   /** A consent receipt, with its current status. */
   receipt(receiptId: string, options?: ReadOptions): Promise<ConsentReceipt>;
+  /** A subject's active consents, or none if all have ended. Only the snapshot lists them, so this downloads the subject's records. */
+  receipts(subject: string, options?: ReadOptions): Promise<SubjectReceipt[]>;
+  /** Starts a Connect session. Send the patient to its `url`. Retries never make a second one. */
+  createSession(options?: CreateSessionOptions): Promise<NewConnectSession>;
+  /** Cancels a Connect session that is not completed. It is safe to repeat. */
+  cancelSession(sessionId: string, options?: ReadOptions): Promise<ConnectSession>;
   /** A Connect session, whose `externalId` and `subject` link your user to FinchNode's. */
   session(sessionId: string, options?: ReadOptions): Promise<ConnectSession>;
   /** Whether a consent event, which may be days old, is still true. */
   checkConsent(event: ConsentEvent, options?: ReadOptions): Promise<ConsentCheck>;
 }
+
+const FEED_OPTIONS = { subject: true, category: true, signal: true } as const;
 
 function cleanId(name: string, id: string): string {
   return nonBlank(name, id).trim();
@@ -74,7 +91,7 @@ function cleanId(name: string, id: string): string {
 
 function cleanFeed(feed: FeedId): FeedId {
   return {
-    subject: cleanId("subject", feed?.subject),
+    subject: cleanId("subject", feed.subject),
     category: cleanId("category", feed.category).toLowerCase(),
   };
 }
@@ -96,13 +113,17 @@ async function* itemsOf<Item>(
   if (!complete) throw unreadable(`${what} with no \`id\``);
 }
 
-function records<Item>(call: Call, feed: FeedId): CursorIterable<Item> {
+function records<Item>(call: Call, feed: FeedId): RecordListing<Item> {
   const listing = {
     cursor: undefined as string | undefined,
+    meta: undefined as ListingMeta | undefined,
     async *[Symbol.asyncIterator](): AsyncGenerator<Item> {
       let first: Page | undefined;
       yield* itemsOf<Item>("a record", recordPages(call, feed), (page) => {
         first ??= page;
+        const fellShort =
+          isIncomplete(page.meta, feed.category) && !isIncomplete(listing.meta, feed.category);
+        if (page === first || fellShort) listing.meta = isObject(page.meta) ? page.meta : undefined;
       });
       listing.cursor = first && changeCursorOf(first);
     },
@@ -151,17 +172,35 @@ export function finchnodeClient(options: FinchnodeClientOptions): FinchnodeClien
     baseUrl,
     token: apiKey,
     errorCode: (body) => (isObject(body) && isObject(body.error) ? body.error.code : undefined),
+    requestId: (body) => (isObject(body) && isObject(body.error) ? body.error.requestId : undefined),
   });
-  const call = (read: ReadOptions | undefined): Call => ({ api, signal: read?.signal });
+
+  function call(method: string, read: ReadOptions = {}): Call {
+    refuseUnknownOptions(method, read, { signal: true });
+    return { api, signal: read.signal };
+  }
 
   return {
     catchUp: (run = {}) => catchUp(api, run),
     source: (feeds = {}) => source(api, feeds, () => (options.clock ?? Date).now()),
-    users: (read) => ({ [Symbol.asyncIterator]: () => itemsOf("a user", userPages(call(read))) }),
-    records: (read) => records(call(read), cleanFeed(read)),
-    changes: (read) => changes(call(read), cleanFeed(read), read.cursor),
-    receipt: async (receiptId, read) => getReceipt(call(read), cleanId("receiptId", receiptId)),
-    session: async (sessionId, read) => getSession(call(read), cleanId("sessionId", sessionId)),
-    checkConsent: (event, read) => checkConsent(call(read), event),
+    users(read) {
+      const users = call("users", read);
+      return { [Symbol.asyncIterator]: () => itemsOf("a user", userPages(users)) };
+    },
+    records(read) {
+      refuseUnknownOptions<FeedId & ReadOptions>("records", read, FEED_OPTIONS);
+      return records({ api, signal: read.signal }, cleanFeed(read));
+    },
+    changes(read) {
+      refuseUnknownOptions("changes", read, { ...FEED_OPTIONS, cursor: true });
+      return changes({ api, signal: read.signal }, cleanFeed(read), read.cursor);
+    },
+    receipt: async (receiptId, read) => getReceipt(call("receipt", read), cleanId("receiptId", receiptId)),
+    receipts: async (subject, read) => getReceipts(call("receipts", read), cleanId("subject", subject)),
+    createSession: (session = {}) => createSession({ api, signal: session?.signal }, session),
+    cancelSession: async (sessionId, read) =>
+      cancelSession(call("cancelSession", read), cleanId("sessionId", sessionId)),
+    session: async (sessionId, read) => getSession(call("session", read), cleanId("sessionId", sessionId)),
+    checkConsent: async (event, read) => checkConsent(call("checkConsent", read), event),
   };
 }

@@ -1,9 +1,9 @@
 import { type Api, type ApiRequest, HooksError, isObject } from "@hooks/core/provider";
 import * as z from "zod";
-import type { FeedId, RecordChange } from "./changes";
+import type { FeedId, FeedPosition, RecordChange } from "./changes";
 import { maybeText, text, textOrNull, texts } from "./fields";
 import type { FinchnodeRecord } from "./records";
-import type { ConnectSession, ConsentReceipt, FinchnodeUser } from "./resources";
+import type { ConnectSession, ConsentReceipt, FinchnodeUser, SubjectReceipt } from "./resources";
 
 /** What the requests of one read share. */
 export interface Call extends Pick<ApiRequest, "signal" | "meter"> {
@@ -25,23 +25,23 @@ export interface Access {
 
 const PAGE_SIZE = 100;
 
-export function unreadable(what: string): HooksError {
+export function unreadable(what: string, requestId?: string): HooksError {
   const message = `FinchNode sent ${what}. Check \`baseUrl\`, and whether a newer @hooks/finchnode exists.`;
-  return new HooksError("api_unreadable", message);
+  return new HooksError("api_unreadable", message, { details: { requestId } });
 }
 
 /** Checks only what this package relies on, and copies nothing. The schema is built on first use. */
-function reader<Body>(
+export function reader<Body>(
   what: string,
   needs: () => z.ZodType,
-): (call: Call, path: string[], query?: ApiRequest["query"]) => Promise<Body> {
+): (call: Call, path: string[], request?: Omit<ApiRequest, "path">) => Promise<Body> {
   let schema: z.ZodType | undefined;
-  return async ({ api, signal, meter }, path, query) => {
-    const { body } = await api.request({ path, query, signal, meter });
+  return async ({ api, signal, meter }, path, request) => {
+    const { body, requestId } = await api.request({ ...request, path, signal, meter });
     schema ??= z.compile(needs());
     if (z.validate(schema, body)) return body as Body;
     const field = schema.safeParse(body).error?.issues[0]?.path.join(".");
-    throw unreadable(`${what} with no usable ${field ? `\`${field}\`` : "fields"}`);
+    throw unreadable(`${what} with no usable ${field ? `\`${field}\`` : "fields"}`, requestId);
   };
 }
 
@@ -51,8 +51,11 @@ const readPage = reader<Page>("a page", () =>
 const readReceipt = reader<ConsentReceipt>("a receipt", () =>
   z.object({ id: text, subject: text, status: text, categories: texts, signedAt: text }),
 );
-const readSession = reader<ConnectSession>("a session", () =>
+export const readSession = reader<ConnectSession>("a session", () =>
   z.object({ id: text, status: text, subject: textOrNull }),
+);
+const readReceipts = reader<{ consent: { receipts: SubjectReceipt[] } }>("a snapshot", () =>
+  z.object({ consent: z.object({ receipts: z.array(z.object({ id: text, categories: texts })) }) }),
 );
 const readApp = reader<{ categories: string[] }>("an application", () => z.object({ categories: texts }));
 const readSnapshot = reader<{ categories: string[]; consent: { receiptIds: string[] } }>("a snapshot", () =>
@@ -93,7 +96,7 @@ export function undefinedIfNotFound(error: unknown): undefined {
 async function* pages(call: Call, path: string[], from?: string): AsyncGenerator<Page> {
   const followed = new Set([from]);
   for (let cursor = from; ; ) {
-    const page = await readPage(call, path, { limit: PAGE_SIZE, cursor });
+    const page = await readPage(call, path, { query: { limit: PAGE_SIZE, cursor } });
     cursor = page.nextCursor || undefined;
     if (page.hasMore && (cursor === undefined || followed.has(cursor))) {
       throw unreadable("a page that promises more and has no new cursor");
@@ -128,14 +131,21 @@ export function upsertOf(
   return { type: "upsert", subject, category, id, record };
 }
 
+function positionOf({ sequence, changedAt }: Record<string, unknown>): FeedPosition {
+  return {
+    ...(typeof sequence === "number" && { sequence }),
+    ...(typeof changedAt === "string" && { changedAt }),
+  };
+}
+
 function toChange(feed: FeedId, entry: unknown): RecordChange | undefined {
   if (!isObject(entry) || !isId(entry.recordId)) return undefined;
   const { changeType, record, recordId: id } = entry;
   if (changeType === "delete" || (changeType === "upsert" && record === null)) {
-    return { type: "delete", subject: feed.subject, category: feed.category, id };
+    return { type: "delete", subject: feed.subject, category: feed.category, id, ...positionOf(entry) };
   }
   if (changeType !== "upsert" || !isObject(record)) return undefined;
-  return upsertOf(feed, hasId(record) ? record : { ...record, id }, id);
+  return Object.assign(upsertOf(feed, hasId(record) ? record : { ...record, id }, id), positionOf(entry));
 }
 
 function inSequence(entries: unknown[]): unknown[] {
@@ -168,6 +178,15 @@ export function getReceipt(call: Call, receiptId: string): Promise<ConsentReceip
 
 export function getSession(call: Call, sessionId: string): Promise<ConnectSession> {
   return readSession(call, ["connect", "sessions", sessionId]);
+}
+
+export async function getReceipts(call: Call, subject: string): Promise<SubjectReceipt[]> {
+  try {
+    return (await readReceipts(call, ["users", subject, "records"])).consent.receipts;
+  } catch (error) {
+    if (!isAccessEnded(error)) throw error;
+    return [];
+  }
 }
 
 export async function getAllowedCategories(call: Call): Promise<string[]> {

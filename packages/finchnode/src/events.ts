@@ -118,6 +118,7 @@ export type FinchnodeKnownEvent =
 /** Any signed FinchNode event. It narrows on `type`. */
 export type FinchnodeEvent = FinchnodeKnownEvent | UnrecognizedEvent;
 
+const unreadable = z.looseObject({}).optional();
 const subjectData = z.looseObject({ subject: textOrNull });
 const receiptData = z.looseObject({ subject: textOrNull, receiptId: maybeText });
 const consentGrantedData = z.looseObject({
@@ -133,7 +134,14 @@ function eventOf<Type extends string, Data>(
   type: Type,
   data: z.ZodType<Data>,
 ): z.ZodType<EventEnvelope & { type: Type; data: Data }> {
-  return z.looseObject({ id: text, object: optionalText, type: z.literal(type), createdAt: text, data });
+  return z.looseObject({
+    id: text,
+    object: optionalText,
+    type: z.literal(type),
+    createdAt: text,
+    data,
+    unreadable,
+  });
 }
 
 /** A zod schema for each event type. */

@@ -27,11 +27,14 @@ export {
   type FinchnodeClientOptions,
   finchnodeClient,
   type ReadOptions,
+  type RecordListing,
 } from "./client";
 export type { ConsentCheck } from "./consent";
 export * from "./events";
+export type { ListingMeta, SyncWarning } from "./meta";
 export * from "./records";
 export * from "./resources";
 export * from "./retry-policy";
+export type { CreateSessionOptions, NewConnectSession } from "./sessions";
 export type { FinchnodeSource, ForgetSubject } from "./source";
 export { type FinchnodeWebhooksOptions, finchnodeWebhooks } from "./webhooks";

@@ -58,6 +58,18 @@ export interface ConsentReceipt {
   policyVersion?: string;
 }
 
+/** An active consent, as a subject's snapshot lists it. The client's `receipt` gives the rest. */
+export interface SubjectReceipt {
+  /** The receipt's id. */
+  id: string;
+  /** The categories that it covers. */
+  categories: Category[];
+  /** The system that it covers. */
+  source?: string | null;
+  /** When it runs out. */
+  expiresAt?: string | null;
+}
+
 /** How far FinchNode has got with reading a source. */
 export type SyncStatus =
   | "not_started"
@@ -90,6 +102,12 @@ export interface ConnectSession {
   externalId?: string | null;
   /** The categories that were asked for. */
   categories?: Category[];
+  /** Whether the source is read once or kept in step. */
+  syncMode?: "one-time" | "continuous" | (string & {});
+  /** How long the consent lasts. */
+  durationDays?: number;
+  /** Where the patient goes afterwards. */
+  returnUrl?: string | null;
   /** The organization that the patient chose. */
   organization?: string | null;
   /** The environment of the key that created it. */
@@ -146,6 +164,9 @@ export const connectSessionSchema: z.ZodType<ConnectSession> = z.looseObject({
   subject: textOrNull,
   externalId: maybeText,
   categories: optionalTexts,
+  syncMode: optionalText,
+  durationDays: z.number().optional(),
+  returnUrl: maybeText,
   organization: maybeText,
   environment: optionalText,
   createdAt: optionalText,
