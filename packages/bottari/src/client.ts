@@ -1,5 +1,6 @@
 import type {
   CatchUp,
+  CheckReport,
   ClientOptions,
   MirrorSource,
   PositionOptions,
@@ -18,6 +19,7 @@ import {
   wholeNumber,
 } from "@hooks/core/provider";
 import { type BottariCatchUpOptions, type BottariChange, type BottariReadOptions, catchUp } from "./catch-up";
+import { type BottariCheckOptions, check } from "./check/check";
 import { canonicalId } from "./ids";
 import { API_VERSION } from "./query";
 import { bottariRetryPolicy } from "./retry-policy";
@@ -36,6 +38,8 @@ export interface BottariClient {
   catchUp(options: BottariCatchUpOptions & PositionOptions): CatchUp<BottariChange>;
   /** A data source for `createMirror`. Its mirror can be notified of any event, and ignores those of others. */
   source(options: BottariReadOptions): MirrorSource<BottariChange, WebhookEvent>;
+  /** Makes up to six queries, and reports which of this package's assumptions hold for your account. It only reads. */
+  check(options: BottariCheckOptions): Promise<CheckReport>;
 }
 
 const READ_OPTIONS: OptionNames<BottariReadOptions> = {
@@ -92,6 +96,7 @@ export function bottariClient(options: BottariClientOptions): BottariClient {
   }
 
   return {
+    check: (checked) => check(api, checked),
     catchUp(read) {
       refuseUnknownOptions("catchUp", read, {
         ...READ_OPTIONS,

@@ -24,6 +24,7 @@ export type {
   BottariReadOptions,
   BottariUpsert,
 } from "./catch-up";
+export type { BottariCheckOptions } from "./check/check";
 export { type BottariClient, type BottariClientOptions, bottariClient } from "./client";
 export * from "./events";
 export { plainText } from "./plain-text";

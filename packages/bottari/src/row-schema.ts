@@ -64,13 +64,24 @@ function valueSchemas(): { [Type in keyof BottariPropertyValues]: z.ZodType<Bott
   };
 }
 
+let knownValues: Map<string, z.ZodType> | undefined;
+
+function valueSchemaOf(type: string): z.ZodType | undefined {
+  knownValues ??= new Map<string, z.ZodType>(Object.entries(valueSchemas()));
+  return knownValues.get(type);
+}
+
+export function isKnownCellType(type: string): boolean {
+  return valueSchemaOf(type) !== undefined;
+}
+
 /** A cell. One of a known type must hold that type's value; one of a new type is kept as it is. */
 export const propertySchema: z.ZodType<BottariProperty> = z.lazy(() => {
-  const values = new Map<string, z.ZodType>(Object.entries(valueSchemas()));
   return z
     .looseObject({ id: z.string().optional(), type: z.string(), has_more: z.boolean().optional() })
     .superRefine((cell, context) => {
-      for (const { message, path } of values.get(cell.type)?.safeParse(cell[cell.type]).error?.issues ?? []) {
+      for (const { message, path } of valueSchemaOf(cell.type)?.safeParse(cell[cell.type]).error?.issues ??
+        []) {
         context.addIssue({ code: "custom", message, path: [cell.type, ...path] });
       }
     }) as z.ZodType as z.ZodType<BottariProperty>;

@@ -17,6 +17,7 @@
  * @module
  */
 export type { CatchUp, PositionOptions } from "./catch-up/catch-up";
+export type { CheckedFact, CheckReport } from "./check/checklist";
 export { HooksError, type HooksErrorCode, type HooksErrorFields } from "./errors/hooks-error";
 export { permanent } from "./errors/permanent";
 export type { ErrorContext, OnError } from "./errors/report";

@@ -1,4 +1,4 @@
-import type { ClientOptions, TokenSource } from "@hooks/core";
+import type { CheckReport, ClientOptions, TokenSource } from "@hooks/core";
 import {
   assertOption,
   CLIENT_OPTIONS,
@@ -10,6 +10,7 @@ import {
 import { catchUp, type FinchnodeCatchUp, type FinchnodeCatchUpOptions } from "./catch-up";
 import type { FeedOptions } from "./catch-up/selection";
 import type { FeedId, RecordChange } from "./changes";
+import { check, type FinchnodeCheckOptions } from "./check/check";
 import { type ConsentCheck, checkConsent } from "./consent";
 import {
   type Call,
@@ -81,6 +82,8 @@ export interface FinchnodeClient {
   session(sessionId: string, options?: ReadOptions): Promise<ConnectSession>;
   /** Whether a consent event, which may be days old, is still true. */
   checkConsent(event: ConsentEvent, options?: ReadOptions): Promise<ConsentCheck>;
+  /** Makes up to nine requests, and reports which of this package's assumptions hold for your account. It only reads. */
+  check(options?: FinchnodeCheckOptions): Promise<CheckReport>;
 }
 
 const FEED_OPTIONS = { subject: true, category: true, signal: true } as const;
@@ -201,6 +204,7 @@ export function finchnodeClient(options: FinchnodeClientOptions): FinchnodeClien
     cancelSession: async (sessionId, read) =>
       cancelSession(call("cancelSession", read), cleanId("sessionId", sessionId)),
     session: async (sessionId, read) => getSession(call("session", read), cleanId("sessionId", sessionId)),
+    check: (checked) => check(api, checked),
     checkConsent: async (event, read) => checkConsent(call("checkConsent", read), event),
   };
 }

@@ -23,11 +23,11 @@ export interface SubjectData {
 
 /** The data of an event about one consent. */
 export interface ReceiptData extends SubjectData {
-  /** The consent's receipt, which also names the subject. Observed, not documented. */
+  /** The consent's receipt, which also names the subject. Not documented, and seen in one integration only. */
   receiptId?: string | null;
 }
 
-/** The data of a grant. Only `subject` is documented; the other fields were observed. */
+/** The data of a grant. Only `subject` is documented; `sessionId` was observed, and the rest seen in one integration only. */
 export interface ConsentGrantedData extends ReceiptData {
   /** The Connect session in which the patient agreed. */
   sessionId?: string | null;

@@ -21,6 +21,7 @@ export type { FinchnodeCatchUp, FinchnodeCatchUpOptions, FinchnodeProgress, RunO
 export type { FeedFailure } from "./catch-up/failures";
 export type { FeedOptions } from "./catch-up/selection";
 export type * from "./changes";
+export type { FinchnodeCheckOptions } from "./check/check";
 export {
   type CursorIterable,
   type FinchnodeClient,

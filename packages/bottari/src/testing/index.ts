@@ -18,6 +18,7 @@
  */
 export type { BottariApiSwitches } from "./api";
 export { type BottariEventOverrides, bottariEvent, signBottari } from "./events";
+export { findSignatureOption, type SignatureFinding } from "./find-signature";
 export type { BottariRowInput, BottariRowMethods, InDataSource } from "./row-methods";
 export { type BottariSimulator, type BottariSimulatorOptions, bottariSimulator } from "./simulator";
 export type { BottariTableSwitches } from "./table";

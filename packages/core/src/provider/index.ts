@@ -20,6 +20,7 @@
  */
 export { createCatchUp, type Feed, POSITION_OPTIONS, type Step } from "../catch-up/catch-up";
 export type { FeedState, SavedValue } from "../catch-up/state";
+export { type Checklist, createChecklist, type FactDefinition, outcomeOf } from "../check/checklist";
 export { isObject } from "../encoding/json";
 export { HooksError } from "../errors/hooks-error";
 export {
