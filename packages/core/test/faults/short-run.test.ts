@@ -1,13 +1,15 @@
 import { expect, inject, test } from "vitest";
-import { faultRun } from "./fault-run.mjs";
+import { failuresOf, faultRun } from "./fault-run.mjs";
 
 test.for(["postgres", "sqlite"])(
-  "on %s, faults lose no acknowledged event and repeat no transactional write",
-  { timeout: 200_000 },
+  "on %s, an upgrade and faults lose no event, repeat no write, and keep no due event waiting",
+  { timeout: 260_000 },
   async (kind, { skip }) => {
     skip(kind === "postgres" && !inject("postgresUrl"));
-    const result = await faultRun({ kind, events: 3000, faults: 8, limitMs: 180_000 });
-    expect(result).toMatchObject({ acknowledged: 3000, kills: 4, freezes: 4, lost: 0, writtenTwice: 0 });
+    const result = await faultRun({ kind, events: 6000, rounds: 1, limitMs: 240_000 });
+    expect(failuresOf(result), JSON.stringify(result)).toEqual([]);
+    expect(result.acknowledged).toBeGreaterThanOrEqual(6000);
+    expect(result.keyedAttempts).toBeGreaterThan(4000);
     expect(result.duplicates).toBeGreaterThan(0);
   },
 );

@@ -1,17 +1,22 @@
 // One replica of an application, on the built packages, for tests that need real processes.
 import { createServer } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
-import { createInbox, createReceiver } from "@hooks/core";
-import { toNodeHandler } from "@hooks/core/node";
-import { defineWebhooks } from "@hooks/core/provider";
+import { importFrom } from "../../../../scripts/released.mjs";
 import { acme } from "./acme.mjs";
+import { monotonicMs } from "./processes.mjs";
 
-const { database, mode, port = 0, work, options } = JSON.parse(process.argv[2]);
+const { database, mode, port = 0, work, options, release } = JSON.parse(process.argv[2]);
+
+/** `release` is the folder of another release's packages. */
+const load = (entry) => (release ? importFrom(release, entry) : import(entry));
+const [{ createInbox, createReceiver }, { toNodeHandler }, { defineWebhooks }] = await Promise.all(
+  ["@hooks/core", "@hooks/core/node", "@hooks/core/provider"].map(load),
+);
 
 const connect = {
   async sqlite({ file }) {
     const [{ sqliteStore }, { default: Database }] = await Promise.all([
-      import("@hooks/core/sqlite"),
+      load("@hooks/core/sqlite"),
       import("better-sqlite3"),
     ]);
     return {
@@ -20,25 +25,41 @@ const connect = {
     };
   },
   async postgres({ url, schema, idleTimeoutMs }) {
-    const [{ postgresStore }, { Pool }] = await Promise.all([import("@hooks/core/postgres"), import("pg")]);
+    const [{ postgresStore }, { Pool }] = await Promise.all([load("@hooks/core/postgres"), import("pg")]);
+    const pool = new Pool({ connectionString: url });
     return {
-      store: postgresStore(new Pool({ connectionString: url }), { schema, idleTimeoutMs }),
-      insert: (tx, id) => tx.query(`INSERT INTO ${schema}.effects VALUES ($1)`, [id]),
+      store: postgresStore(pool, { schema, idleTimeoutMs }),
+      insert: (tx, id, ms = 0) =>
+        tx.query(`INSERT INTO ${schema}.effects SELECT $1 FROM pg_sleep(${ms / 1000})`, [id]),
+      // With a time limit of its own, or a half-open connection would be the application's for good.
+      ownQuery: (ms) => pool.query({ text: `SELECT pg_sleep(${ms / 1000})`, query_timeout: ms + 2000 }),
     };
   },
   async redis({ url, prefix }) {
-    const [{ redisStore }, { Redis }] = await Promise.all([import("@hooks/core/redis"), import("ioredis")]);
+    const [{ redisStore }, { Redis }] = await Promise.all([load("@hooks/core/redis"), import("ioredis")]);
     return { store: redisStore(new Redis(url), { prefix }) };
   },
 };
-const { store, insert } = await connect[database.kind](database);
+const { store, insert, ownQuery = sleep } = await connect[database.kind](database);
 const die = () => process.kill(process.pid, "SIGKILL");
 
 async function handler(event, { transaction }) {
-  if (event.announce) await new Promise((resolve) => process.send({ started: event.id }, resolve));
-  if (event.type === "poison") die();
-  if (event.workMs) await sleep(event.workMs);
-  if (insert) await transaction((tx) => insert(tx, event.id));
+  const attempt = { key: event.key, startedAt: monotonicMs(), committed: false };
+  try {
+    if (event.announce) await new Promise((resolve) => process.send({ started: event.id }, resolve));
+    if (event.type === "poison") die();
+    if (event.workMs) await sleep(event.workMs);
+    if (event.queryMs) await ownQuery(event.queryMs);
+    attempt.endedAt = monotonicMs();
+    if (insert) await transaction((tx) => insert(tx, event.id, event.insertMs));
+    attempt.committed = true;
+  } finally {
+    if (event.key) process.send({ attempt: { endedAt: monotonicMs(), ...attempt } });
+  }
+}
+
+async function keepQuerying(ms, until) {
+  while (Date.now() < until) await ownQuery(ms).catch(() => sleep(ms));
 }
 
 const shared = { webhooks: defineWebhooks(acme), store, onError() {}, ...options };
@@ -49,4 +70,8 @@ const endpoint =
 const server = createServer(toNodeHandler(endpoint)).listen(port, "127.0.0.1", () => {
   process.send({ port: server.address().port }, () => work && endpoint.work(handler, { pollMs: 50 }));
 });
+process.on("message", ({ connections, queryMs, forMs }) => {
+  for (let n = 0; n < connections; n++) void keepQuerying(queryMs, Date.now() + forMs);
+});
+process.on("SIGTERM", () => endpoint.close().then(() => process.exit()));
 process.on("disconnect", die);
