@@ -47,27 +47,24 @@ export function bodyUnreadable(): HooksError {
   return new HooksError("body_unreadable", message, { status: 400 });
 }
 
-export async function readRequestBody(request: Request, collector: BodyCollector): Promise<Uint8Array> {
-  if (request.bodyUsed || request.body?.locked) throw bodyNotRaw();
-  const reader = request.body?.getReader();
-  if (reader === undefined) return collector.bytes();
-  let isStopped = false;
-  const nextChunk = (): Promise<Uint8Array | undefined> =>
-    new Promise((resolve, reject) => {
-      collector.onStop = () => {
-        isStopped = true;
-        resolve(undefined);
-      };
-      reader.read().then(
-        ({ value }) => resolve(value),
-        () => reject(bodyUnreadable()),
-      );
-    });
-  while (!isStopped) {
-    const chunk = await nextChunk();
-    if (chunk === undefined) break;
-    collector.add(chunk);
-  }
-  if (isStopped) setTimeout(() => reader.cancel().catch(() => {}), LINGER_MS);
-  return collector.bytes();
+export function readRequestBody(request: Request, collector: BodyCollector): Promise<Uint8Array> {
+  return new Promise((resolve, reject) => {
+    if (request.bodyUsed || request.body?.locked) return reject(bodyNotRaw());
+    const reader = request.body?.getReader();
+    if (reader === undefined) return resolve(collector.bytes());
+    let isStopped = false;
+    collector.onStop = (reason) => {
+      isStopped = true;
+      reject(reason);
+      setTimeout(() => reader.cancel().catch(() => {}), LINGER_MS);
+    };
+    const readAll = async (): Promise<void> => {
+      while (!isStopped) {
+        const { done, value } = await reader.read();
+        if (done) return resolve(collector.bytes());
+        collector.add(value);
+      }
+    };
+    readAll().catch(() => reject(bodyUnreadable()));
+  });
 }

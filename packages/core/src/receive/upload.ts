@@ -61,6 +61,7 @@ export class Upload implements BodyCollector {
   keep(body: Uint8Array): void {
     if (body.length > this.#maxBytes) throw bodyTooLarge(this.#maxBytes);
     this.#buffer = NO_BYTES;
+    this.onStop = undefined;
     if (this.#stoppedBy || !this.#reserve(body.length)) throw this.#stoppedBy;
     // Not for ever: on workerd a cancelled request runs no further, and so never releases its place.
     if (this.#countedBytes > 0) this.#keptUntil = Date.now() + this.#deadlineMs;
