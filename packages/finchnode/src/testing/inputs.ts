@@ -9,7 +9,7 @@ export interface GrantOptions {
   categories?: readonly Category[];
   /** The health system that the consent covers. Default: `"system-a"`. */
   source?: string;
-  /** The application's own reference for the patient. */
+  /** The application's own reference for the patient. Default: none. */
   externalId?: string;
   /** The history is still to come: `meta` says so, whatever `putRecord` adds, until `finishSync`. Default: `false`. */
   syncing?: boolean;
