@@ -114,6 +114,8 @@ export function bottariWebhooks(options: BottariWebhooksOptions): Webhooks<Botta
     retryPolicy: bottariRetryPolicy,
     signature: typeof signature === "function" ? signature : schemeFor(signature),
     recognize,
+    subjectFields: ["id", "page_id", "data_source_id", "workspace_id"],
+    timeField: "timestamp",
     handshake: { token: handshakeToken, accept: onHandshake },
   });
 }

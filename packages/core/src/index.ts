@@ -23,8 +23,16 @@ export { permanent } from "./errors/permanent";
 export type { ErrorContext, OnError } from "./errors/report";
 export type { ClientOptions, TokenSource } from "./http/api";
 export type { Fetch } from "./http/fetch";
-export type { AttemptContext, ClaimOptions } from "./idempotency/attempt";
+export type { AttemptContext, ClaimOptions, PlainAttemptContext } from "./idempotency/attempt";
 export { type OnceResult, once } from "./idempotency/once";
+export {
+  type BatchDelivery,
+  type BatchHandler,
+  type BatchOptions,
+  type InboxContext,
+  type InboxHandler,
+  inBatches,
+} from "./inbox/handlers";
 export type { EventRef, HeldEvent, InboxControls, InboxStatus } from "./inbox/held-events";
 export {
   createInbox,
@@ -34,14 +42,13 @@ export {
   type InboxOptions,
   type WorkOptions,
 } from "./inbox/inbox";
-export type { InboxContext, InboxHandler } from "./inbox/job";
 export type { RetryOptions } from "./inbox/retries";
 export { createMirror } from "./mirror/mirror";
 export type { MirrorSource } from "./mirror/source";
 export type { Mirror, MirrorOptions, MirrorStatus, SyncResult } from "./mirror/types";
 export type { Endpoint, EndpointOptions, HandlerContext } from "./receive/endpoint";
 export type { Answer, BodyCollector, Incoming } from "./receive/incoming";
-export { createReceiver, type ReceiverOptions } from "./receive/receiver";
+export { createReceiver, type PlainReceiverOptions, type ReceiverOptions } from "./receive/receiver";
 export type { ScopeFunction } from "./receive/scope";
 export type { Store, TransactionalStore } from "./store/contract";
 export { memoryStore } from "./stores/memory";

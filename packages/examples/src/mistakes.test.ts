@@ -72,7 +72,7 @@ test("a `waitUntil` that lost its `this` is reported by name, and the delivery g
   expect((await inbox.fetch(new Request("http://localhost/", { method: "POST", ...signed }))).status).toBe(
     200,
   );
-  expect(onError.mock.calls[0][0].message).toContain("`waitUntil` threw");
+  expect(onError.mock.calls[0][0].message).toContain("`waitUntil` failed");
 });
 
 test("an odd attempt number leaves a Bottari event recognized", async () => {

@@ -88,6 +88,7 @@ export function finchnodeWebhooks(options: FinchnodeWebhooksOptions): Webhooks<F
     },
     recognize,
     eventId,
+    subjectFields: ["subject", "receiptId", "sessionId", "externalId"],
     survivesPurge: (event) =>
       (event.type === "unrecognized" ? event.payload : event).type === "deletion.requested",
   });

@@ -1,4 +1,4 @@
-import { parseJson } from "../encoding/json";
+import { asciiJson, parseJson } from "../encoding/json";
 import { HooksError } from "../errors/hooks-error";
 import type { StateEntry, StateWrite } from "../store/contract";
 import { assertReadable } from "../store/errors";
@@ -22,7 +22,7 @@ export interface FeedState {
 }
 
 export function encodeValue(value: unknown): string | null {
-  return value === null ? null : JSON.stringify([FORMAT_VERSION, value]);
+  return value === null ? null : asciiJson(JSON.stringify([FORMAT_VERSION, value]));
 }
 
 export function decodeValue<Value>(stored: string): Value {

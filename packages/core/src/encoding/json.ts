@@ -20,6 +20,11 @@ export function parseJson(body: string | Uint8Array): unknown {
   }
 }
 
+/** Writes the same JSON in ASCII alone, which a database can hold whatever its encoding. */
+export function asciiJson(json: string): string {
+  return json.replace(/[\u0080-\uffff]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
+}
+
 /** Whether a value is a JSON object, as opposed to a list, `null` or a scalar. */
 export function isObject(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value);

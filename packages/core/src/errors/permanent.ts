@@ -1,4 +1,5 @@
 import { assertOption } from "../options/values";
+import { propertyOf } from "./hooks-error";
 
 const PERMANENT = Symbol.for("@hooks/permanent");
 
@@ -20,5 +21,5 @@ export function permanent<E extends Error>(error: E): E {
 }
 
 export function isPermanent(error: unknown): boolean {
-  return PERMANENT in Object(error);
+  return propertyOf(error, PERMANENT) === true;
 }

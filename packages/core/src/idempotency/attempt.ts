@@ -2,22 +2,26 @@ import { HooksError } from "../errors/hooks-error";
 import type { Report } from "../errors/report";
 import type { OptionNames } from "../options/names";
 import { wholeNumber } from "../options/values";
-import { DEFAULT_LEASE_MS, type Lease, leaseLost } from "./lease";
+import { turnIfOverdue } from "../time/event-loop";
+import { DEFAULT_LEASE_MS, Lease, leaseLost } from "./lease";
 
 /**
  * What one attempt works with.
  *
- * @typeParam Tx - The store's own handle inside a transaction: a `pg` client, or the SQLite database.
+ * @typeParam Tx - The store's own handle inside a transaction: a `pg` client, your ORM's transaction, or the SQLite database.
  */
 export interface AttemptContext<Tx> {
   /**
    * Commits the callback's writes together with the completion, so that they happen exactly once. Call
-   * it last, and at most once. Keep the callback short, and synchronous on SQLite. Redis has none.
+   * it last, and at most once. Keep the callback short, and synchronous on SQLite.
    */
   transaction<Result>(run: (tx: Tx) => Result): Promise<Awaited<Result>>;
-  /** Aborts when the attempt has timed out or lost its lease. */
+  /** Aborts when the attempt has timed out, or could not keep its lease. */
   readonly signal: AbortSignal;
 }
+
+/** What one attempt works with on a store that has no transactions, such as Redis. */
+export type PlainAttemptContext = Omit<AttemptContext<never>, "transaction">;
 
 /** The time limits of a claim. */
 export interface ClaimOptions {
@@ -81,10 +85,10 @@ class Context<Tx> implements AttemptContext<Tx> {
   }
 }
 
-/** One run of a handler under a lease. It leaves the lease to the caller, unless a transaction completes it. */
+/** One run of a handler under leases. It leaves them to the caller, unless a transaction completes them. */
 export class Attempt<Tx, Value> {
   readonly outcome: Promise<Outcome<Value>>;
-  readonly #lease: Lease;
+  readonly #leases: readonly Lease[];
   readonly #report: Report;
   readonly #retentionMs: number;
   readonly #timer: ReturnType<typeof setTimeout>;
@@ -95,12 +99,12 @@ export class Attempt<Tx, Value> {
   #over = false;
 
   constructor(
-    lease: Lease,
+    leases: readonly Lease[],
     limits: ClaimLimits,
     report: Report,
     run: (attempt: Attempt<Tx, Value>) => Value | Promise<Value>,
   ) {
-    this.#lease = lease;
+    this.#leases = leases;
     this.#report = report;
     this.#retentionMs = limits.retentionMs;
     this.outcome = new Promise((resolve) => {
@@ -108,8 +112,6 @@ export class Attempt<Tx, Value> {
     });
     const { handlerTimeoutMs } = limits;
     this.#timer = setTimeout(() => this.abort(handlerTimeout(`${handlerTimeoutMs} ms`)), handlerTimeoutMs);
-    // A renewal can cross the transaction's own commit, so from then on the transaction decides.
-    lease.onLost = () => this.#transacting ?? this.abort(leaseLost());
     void this.#run(run);
   }
 
@@ -151,7 +153,8 @@ export class Attempt<Tx, Value> {
   }
 
   async #commit<Result>(run: (tx: Tx) => Result): Promise<Awaited<Result>> {
-    const result = await this.#lease.transaction(
+    const result = await Lease.transaction(
+      this.#leases,
       run,
       { to: "done", afterMs: this.#retentionMs },
       [],
@@ -163,6 +166,13 @@ export class Attempt<Tx, Value> {
 
   async #run(run: (attempt: Attempt<Tx, Value>) => Value | Promise<Value>): Promise<void> {
     try {
+      const leases = this.#leases;
+      if (leases.some((lease) => lease.isStale)) await Promise.all(leases.map((lease) => lease.renew()));
+      for (let turn = turnIfOverdue(); turn; turn = turnIfOverdue()) await turn;
+      if (this.#over) return;
+      if (leases.some((lease) => lease.lost)) throw leaseLost();
+      const onLost = (): void => this.abort(leaseLost());
+      for (const lease of leases) lease.onLost = onLost;
       const value = await run(this);
       // A failed transaction fails the attempt even if the handler caught it: its writes were not made.
       if (this.#transacting) await this.#transacting;

@@ -13,6 +13,7 @@ import {
   type ClaimOptions,
   claimLimits,
   type Outcome,
+  type PlainAttemptContext,
 } from "./attempt";
 import { Lease, leaseLost } from "./lease";
 
@@ -36,7 +37,7 @@ export async function attemptOnce<Tx, Value>(
     const message = "Another attempt holds this key and may yet fail. Try again when it has ended.";
     throw new HooksError("in_progress", message, { status: 503 });
   }
-  const outcome = await new Attempt(lease, limits, report, run).outcome;
+  const outcome = await new Attempt([lease], limits, report, run).outcome;
   if (outcome.committed) return outcome;
   if (outcome.failed) {
     await lease.end({ to: "pending", afterMs: 0 }).catch((error) => report(error, { kind: "store" }));
@@ -62,7 +63,20 @@ const defaultLimits = claimLimits({});
  * await once(store, "welcome:42", () => console.log("sent")); // { ran: false }
  * ```
  */
-export async function once<Value, Tx = never>(
+export function once<Value, Tx>(
+  store: TransactionalStore<Tx>,
+  key: string,
+  fn: (context: AttemptContext<Tx>) => Value | Promise<Value>,
+  options?: ClaimOptions,
+): Promise<OnceResult<Value>>;
+/** The same on a store that has no `transaction`, such as Redis. */
+export function once<Value>(
+  store: Store,
+  key: string,
+  fn: (context: PlainAttemptContext) => Value | Promise<Value>,
+  options?: ClaimOptions,
+): Promise<OnceResult<Value>>;
+export async function once<Value, Tx>(
   store: Store | TransactionalStore<Tx>,
   key: string,
   fn: (context: AttemptContext<Tx>) => Value | Promise<Value>,

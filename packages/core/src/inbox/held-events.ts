@@ -1,10 +1,10 @@
-import { toText } from "../encoding/json";
 import { refuseUnknownOptions } from "../options/names";
 import { assertOption, nonBlank } from "../options/values";
 import type { EventEdit, EventQuery, StoredEvent } from "../store/contract";
 import { encodeKey } from "../store/keys";
 import type { WebhookEvent } from "../verify/webhooks";
-import { identify, type Queue } from "./job";
+import { Purge } from "./purge";
+import { identify, type Queue } from "./queue";
 
 /** An event whose body the inbox still holds. */
 export interface HeldEvent<Event> {
@@ -52,8 +52,9 @@ export interface InboxControls<Event> {
   /** Erases a dead letter or a kept event. Its id still counts as seen. Gives `false` if it is neither. */
   discard(event: EventRef): Promise<boolean>;
   /**
-   * Erases the stored bodies and errors that name a subject, in one scope or in all, and gives the number
-   * of bodies. Those events are never handled. A deletion request keeps its body until it is handled.
+   * Erases the bodies of a subject's events, and the errors that mention it, in one scope or in all, and gives
+   * the number of bodies. Those events are never handled. A deletion request keeps its body until it is handled,
+   * and when its handler calls this, events that happened after the request are left to be handled.
    */
   purge(target: { subject: string; scope?: string }): Promise<number>;
 }
@@ -61,10 +62,11 @@ export interface InboxControls<Event> {
 const PAGE_SIZE = 200;
 
 export function inboxControls<Event extends WebhookEvent, Tx>(
-  { id: queue, name, store, webhooks, limits }: Queue<Event, Tx>,
+  inbox: Queue<Event, Tx>,
   onReplay: () => void,
 ): InboxControls<Event> {
-  const { retentionMs } = limits;
+  const { id: queue, name, store, webhooks } = inbox;
+  const { retentionMs } = inbox.limits;
 
   function keyOf(ref: EventRef): string {
     const { id, scope } = typeof ref === "string" ? { id: ref, scope: "" } : ref;
@@ -119,23 +121,17 @@ export function inboxControls<Event extends WebhookEvent, Tx>(
     discard: async (ref) => (await edit([keyOf(ref)], { action: "discard", retentionMs })) > 0,
     async purge(target) {
       refuseUnknownOptions("purge", target, { subject: true, scope: true });
-      // As a whole JSON string, so that one subject is never taken for the start of another.
-      const quoted = JSON.stringify(nonBlank("subject", target.subject).trim());
-      const containing = quoted.slice(1, -1);
+      const purge = new Purge(inbox, nonBlank("subject", target.subject).trim());
       let purged = 0;
-      for await (const page of pages({ containing })) {
-        const bodies: string[] = [];
-        const errors: string[] = [];
+      for await (const page of pages({ containing: purge.searchText })) {
+        const keys: Record<"purge" | "erase_error", string[]> = { purge: [], erase_error: [] };
         for (const stored of page) {
-          const { event, scope } = held(stored);
-          if (target.scope !== undefined && scope !== target.scope) continue;
-          const isNamed = toText(stored.body).includes(quoted);
-          if (isNamed && (stored.status === "done" || !webhooks.survivesPurge(event)))
-            bodies.push(stored.key);
-          else if (isNamed || stored.error?.includes(containing)) errors.push(stored.key);
+          if (target.scope !== undefined && identify(stored.key).scope !== target.scope) continue;
+          const action = purge.actionFor(stored);
+          if (action) keys[action].push(stored.key);
         }
-        purged += await edit(bodies, { action: "purge", retentionMs });
-        await edit(errors, { action: "erase_error" });
+        purged += await edit(keys.purge, { action: "purge", retentionMs });
+        await edit(keys.erase_error, { action: "erase_error" });
       }
       return purged;
     },

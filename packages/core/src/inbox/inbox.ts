@@ -12,9 +12,11 @@ import {
 import type { TransactionalStore } from "../store/contract";
 import { escapePart } from "../store/keys";
 import { wrapStore } from "../store/wrapper";
+import { refusePromise } from "../verify/synchronous";
 import type { WebhookEvent } from "../verify/webhooks";
+import type { AnyHandler, BatchHandler, InboxHandler } from "./handlers";
 import { type InboxControls, inboxControls } from "./held-events";
-import type { InboxHandler, Queue } from "./job";
+import type { Queue } from "./queue";
 import { Retries, type RetryOptions } from "./retries";
 import { Worker } from "./worker";
 
@@ -31,7 +33,7 @@ export interface InboxOptions<Event extends WebhookEvent, Tx> extends EndpointOp
 
 /** The options of {@link Inbox.work}. */
 export interface WorkOptions {
-  /** The most handlers to run at once. Default: 10. */
+  /** The most handlers to run at once, each with an event or a batch. Default: 10. */
   concurrency?: number;
   /** Stops the worker gracefully: nothing more starts, and running handlers finish. */
   signal?: AbortSignal;
@@ -58,9 +60,12 @@ export interface DrainResult {
 /** An endpoint that stores events, with the means to work them off and to look after them. */
 export interface Inbox<Event, Tx> extends Endpoint, InboxControls<Event> {
   /** Handles events as they come. It outlasts a failing store, and resolves once stopped and idle. */
-  work(handler: InboxHandler<Event, Tx>, options?: WorkOptions): Promise<void>;
+  work(handler: InboxHandler<Event, Tx> | BatchHandler<Event, Tx>, options?: WorkOptions): Promise<void>;
   /** Handles what is due within a time budget, for cron jobs and serverless. Rejects if the store fails. */
-  drain(handler: InboxHandler<Event, Tx>, options?: DrainOptions): Promise<DrainResult>;
+  drain(
+    handler: InboxHandler<Event, Tx> | BatchHandler<Event, Tx>,
+    options?: DrainOptions,
+  ): Promise<DrainResult>;
   /** Answers 503 from now on, stops the workers, and resolves when running handlers have ended. */
   close(): Promise<void>;
 }
@@ -116,7 +121,8 @@ export function createInbox<Event extends WebhookEvent, Tx>(
     id: escapePart(settings.name),
     store,
     webhooks,
-    retries: new Retries(options, webhooks.retryPolicy.windowMs),
+    retries: new Retries(options, webhooks.retryPolicy.windowMs, settings.report),
+    deletionRequests: new Set(),
   };
   const workers = new Map<Worker<Event, Tx>, Promise<void>>();
   let closed = false;
@@ -127,7 +133,7 @@ export function createInbox<Event extends WebhookEvent, Tx>(
 
   function orderKeyOf(event: Event, scope: string | undefined): string | null {
     try {
-      const key = options.key?.(event) ?? "";
+      const key = refusePromise("key", options.key?.(event)) ?? "";
       if (key === "") return null;
       return `${queue.id}/${escapePart(scope ?? "")}/${escapePart(String(key))}`.slice(
         0,
@@ -140,8 +146,11 @@ export function createInbox<Event extends WebhookEvent, Tx>(
     }
   }
 
-  function newWorker(handler: InboxHandler<Event, Tx>, work: WorkOptions): Worker<Event, Tx> {
-    assertOption(typeof handler === "function", "The inbox needs a handler function.");
+  function newWorker(handler: AnyHandler<Event, Tx>, work: WorkOptions): Worker<Event, Tx> {
+    assertOption(
+      typeof handler === "function" || typeof handler?.handle === "function",
+      "The inbox needs a handler function, or the result of `inBatches`.",
+    );
     return new Worker(queue, handler, wholeNumber("concurrency", work.concurrency ?? 10, 1, 10_000));
   }
 
@@ -161,7 +170,13 @@ export function createInbox<Event extends WebhookEvent, Tx>(
   }
 
   const endpoint = createEndpoint(options, settings, async ({ event, key, scope, body }) => {
-    await store.enqueue({ key, queue: queue.id, body, orderKey: orderKeyOf(event, scope) });
+    await store.enqueue({
+      key,
+      queue: queue.id,
+      body,
+      orderKey: orderKeyOf(event, scope),
+      tenant: scope && escapePart(scope),
+    });
     wakeWorkers();
     return ACCEPTED;
   });
@@ -183,7 +198,7 @@ export function createInbox<Event extends WebhookEvent, Tx>(
       ];
       await run(worker, drain.signal).finally(() => timers.forEach(clearTimeout));
       const { due } = await store.countEvents(queue.id);
-      return { handled: worker.handled, failed: worker.failed, more: due > 0 };
+      return { ...worker.counts, more: due > 0 };
     },
     async close() {
       closed = true;

@@ -1,100 +1,104 @@
-import { HooksError } from "../errors/hooks-error";
-import { Attempt } from "../idempotency/attempt";
-import { type Ending, type Lease, leaseLost } from "../idempotency/lease";
-import type { EndpointSettings, HandlerContext } from "../receive/endpoint";
-import { reportIfUnrecognized } from "../receive/unrecognized";
-import type { TakenEvent } from "../store/contract";
-import { decodeKey } from "../store/keys";
-import type { WrappedStore } from "../store/wrapper";
-import type { WebhookEvent, Webhooks } from "../verify/webhooks";
-import { type Retries, storedError } from "./retries";
+import type { HooksError } from "../errors/hooks-error";
+import { Attempt, type Outcome } from "../idempotency/attempt";
+import type { WebhookEvent } from "../verify/webhooks";
+import type { AnyHandler, BatchDelivery } from "./handlers";
+import type { LeasedEvent } from "./leased-event";
+import type { DeletionRequest } from "./purge";
+import type { Queue } from "./queue";
 
-/** What an inbox's handler gets besides the event. */
-export interface InboxContext<Tx> extends HandlerContext<Tx> {
-  /** Which attempt this is, from 1. */
-  readonly attempt: number;
+/** Counts a worker's events, and waits for what is being stored about them. */
+export interface Ledger {
+  handled(count: number): void;
+  failed(count: number): void;
+  track(storing: Promise<unknown>): void;
 }
 
-/** Handles one stored event. If it throws, the event is tried again later. */
-export type InboxHandler<Event, Tx> = (event: Event, context: InboxContext<Tx>) => unknown;
-
-export interface Queue<Event extends WebhookEvent, Tx> extends EndpointSettings {
-  /** The queue's name in the store. */
-  id: string;
-  store: WrappedStore<Tx>;
-  webhooks: Webhooks<Event>;
-  retries: Retries;
-}
-
-export function identify(key: string): { eventId: string; scope: string | undefined } {
-  const [, scope, eventId] = decodeKey(key);
-  return { eventId: eventId as string, scope: scope || undefined };
-}
-
-/** One taken event, from its lease to its next state. */
+/**
+ * What one handler is busy with: an event, or a batch. A batch that fails is split, and its halves are tried in
+ * order under the same leases, until whatever fails is alone.
+ */
 export class Job<Event extends WebhookEvent, Tx> {
   readonly #queue: Queue<Event, Tx>;
-  readonly #taken: TakenEvent;
-  readonly #lease: Lease;
-  readonly #identity: { eventId: string; scope: string | undefined };
+  readonly #handler: AnyHandler<Event, Tx>;
+  readonly #ledger: Ledger;
   #attempt: Attempt<Tx, unknown> | undefined;
+  #state: "running" | "stopping" | "aborted" = "running";
 
-  constructor(queue: Queue<Event, Tx>, taken: TakenEvent, lease: Lease) {
+  constructor(queue: Queue<Event, Tx>, handler: AnyHandler<Event, Tx>, ledger: Ledger) {
     this.#queue = queue;
-    this.#taken = taken;
-    this.#lease = lease;
-    this.#identity = identify(taken.key);
+    this.#handler = handler;
+    this.#ledger = ledger;
   }
 
-  /** Gives whether the event was handled. `onReturn` is called when the handler ends, before that is stored. */
-  async run(handler: InboxHandler<Event, Tx>, onReturn: () => void): Promise<boolean> {
-    const { webhooks, limits, report, retries } = this.#queue;
-    const { eventId, scope } = this.#identity;
-    let keepBody = false;
-    this.#attempt = new Attempt<Tx, unknown>(this.#lease, limits, report, (attempt) => {
-      if (this.#lease.lost) throw leaseLost();
-      const event = webhooks.readStored(this.#taken.body, eventId);
-      keepBody = event.type === "unrecognized";
-      reportIfUnrecognized(report, event, scope);
-      return handler(event, attempt.context({ scope, attempt: this.#taken.attempts }));
-    });
-    const outcome = await this.#attempt.outcome;
-    onReturn();
-    if (outcome.failed) report(outcome.error, { kind: "handler", eventId, scope });
-    if (outcome.committed) return true;
-    if (!outcome.failed) return this.#end({ to: "done", afterMs: limits.retentionMs, keepBody });
-    const afterMs = retries.delayAfter(this.#taken, outcome.error);
-    if (afterMs === undefined) await this.#makeDeadLetter(outcome.error);
-    else await this.#end({ to: "pending", afterMs, error: storedError(outcome.error) });
-    return false;
+  /** Calls the handler no more, once it has returned. */
+  stop(): void {
+    if (this.#state === "running") this.#state = "stopping";
   }
 
   abort(error: HooksError): void {
+    this.#state = "aborted";
     this.#attempt?.abort(error);
   }
 
-  async handBack(): Promise<void> {
-    await this.#end({ to: "pending", afterMs: 0, unstarted: true });
-  }
-
-  giveUp(): Promise<void> {
-    const message = "The worker died or stalled each time it ran this event, also when it ran it alone.";
-    return this.#makeDeadLetter(new HooksError("lease_lost", message));
-  }
-
-  async #makeDeadLetter(cause: unknown): Promise<void> {
-    if (!(await this.#end({ to: "dead", afterMs: 0, error: storedError(cause) }))) return;
-    const message = `An event is a dead letter after ${this.#taken.attempts} attempts. Find it with \`inbox.list()\`, then replay or discard it.`;
-    this.#queue.report(new HooksError("dead_letter", message), { kind: "dead_letter", ...this.#identity });
-  }
-
-  async #end(ending: Ending): Promise<boolean> {
-    try {
-      if (await this.#lease.end(ending)) return true;
-      if (ending.to === "done") throw leaseLost();
-    } catch (error) {
-      this.#queue.report(error, { kind: "store", ...this.#identity });
+  /** Resolves when the handler is done with the events, to whether a failure was reported. It never rejects. */
+  async run(events: readonly LeasedEvent<Event>[]): Promise<boolean> {
+    const outcome = await this.#attemptOn(events);
+    if (outcome.failed && !outcome.committed && events.length > 1)
+      return this.#narrowDown(events, outcome.error);
+    const ledger = this.#ledger;
+    const lone = events.length === 1 ? events[0] : undefined;
+    if (outcome.failed) this.#queue.report(outcome.error, { kind: "handler", ...lone?.identity });
+    if (outcome.committed) {
+      ledger.handled(events.length);
+    } else if (lone && outcome.failed) {
+      ledger.failed(1);
+      ledger.track(lone.fail(outcome.error));
+    } else {
+      for (const event of events) {
+        ledger.track(event.complete().then((stored) => (stored ? ledger.handled(1) : ledger.failed(1))));
+      }
     }
-    return false;
+    return outcome.failed;
+  }
+
+  async #narrowDown(events: readonly LeasedEvent<Event>[], error: unknown): Promise<true> {
+    let isExplained = false;
+    if (this.#state === "running") {
+      const middle = Math.ceil(events.length / 2);
+      for (const half of [events.slice(0, middle), events.slice(middle)]) {
+        if (this.#state !== "running") for (const event of half) this.#ledger.track(event.handBack());
+        else if (await this.run(half)) isExplained = true;
+      }
+    } else if (this.#state === "stopping") {
+      for (const event of events) this.#ledger.track(event.handBack());
+    } else {
+      // Handed back, a batch with an event that hangs would outlast every drain and never be narrowed down.
+      this.#ledger.failed(events.length);
+      for (const event of events) this.#ledger.track(event.lapse());
+    }
+    if (!isExplained) this.#queue.report(error, { kind: "handler" });
+    return true;
+  }
+
+  #attemptOn(events: readonly LeasedEvent<Event>[]): Promise<Outcome<unknown>> {
+    const { limits, report, webhooks, deletionRequests } = this.#queue;
+    const requests: DeletionRequest[] = [];
+    const leases = events.map(({ lease }) => lease);
+    this.#attempt = new Attempt<Tx, unknown>(leases, limits, report, (attempt) => {
+      const deliveries = events.map((leased) => {
+        const delivery = leased.read();
+        if (webhooks.survivesPurge(delivery.event))
+          requests.push({ taken: leased.taken, scope: delivery.scope });
+        return delivery;
+      });
+      for (const request of requests) deletionRequests.add(request);
+      if (typeof this.#handler !== "function") return this.#handler.handle(deliveries, attempt.context({}));
+      const { event, scope, attempt: number, receivedAt } = deliveries[0] as BatchDelivery<Event>;
+      return this.#handler(event, attempt.context({ scope, attempt: number, receivedAt }));
+    });
+    return this.#attempt.outcome.then((outcome) => {
+      for (const request of requests) deletionRequests.delete(request);
+      return outcome;
+    });
   }
 }

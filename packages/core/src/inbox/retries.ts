@@ -1,15 +1,17 @@
-import { errorLabel } from "../errors/hooks-error";
+import { errorLabel, propertyOf } from "../errors/hooks-error";
 import { isPermanent } from "../errors/permanent";
+import type { Report } from "../errors/report";
 import { assertOption, MAX_TIMER_MS, wholeNumber } from "../options/values";
 import type { TakenEvent } from "../store/contract";
 import { doubling, withJitter } from "../time/clock";
+import { refusePromise } from "../verify/synchronous";
 
 const MAX_ERROR_LENGTH = 2000;
 const MOST_DEFAULT_ATTEMPTS = 10_000;
 
 /** JSON, which escapes what a database's text cannot hold. */
 export function storedError(error: unknown): string {
-  const message: unknown = typeof error === "string" ? error : Object(error).message;
+  const message: unknown = typeof error === "string" ? error : propertyOf(error, "message");
   const text = `${errorLabel(error)}${typeof message === "string" ? `: ${message}` : ""}`;
   return JSON.stringify(text.slice(0, MAX_ERROR_LENGTH));
 }
@@ -22,17 +24,25 @@ export interface RetryOptions {
   backoffMs?: (attempt: number) => number;
 }
 
+const defaultBackoffMs = (attempt: number): number => doubling(attempt, 1000, 3_600_000);
+
 export class Retries {
   readonly #backoffMs: (attempt: number) => number;
   readonly #maxAttempts: number;
 
-  constructor(options: RetryOptions, windowMs: number) {
-    const { backoffMs = (attempt) => doubling(attempt, 1000, 3_600_000) } = options;
-    assertOption(
-      typeof backoffMs === "function" && backoffMs(1) >= 0,
-      "`backoffMs` must be a function that gives a wait.",
-    );
-    this.#backoffMs = (attempt) => Math.min(Math.max(backoffMs(attempt) || 0, 0), MAX_TIMER_MS);
+  constructor(options: RetryOptions, windowMs: number, report: Report) {
+    const { backoffMs = defaultBackoffMs } = options;
+    assertOption(typeof backoffMs === "function", "`backoffMs` must be a function that gives a wait.");
+    this.#backoffMs = (attempt) => {
+      try {
+        const waitMs = refusePromise("backoffMs", backoffMs(attempt));
+        assertOption(waitMs >= 0, "`backoffMs` must give a wait in milliseconds, of zero or more.");
+        return Math.min(waitMs, MAX_TIMER_MS);
+      } catch (error) {
+        report(error, { kind: "handler" });
+        return defaultBackoffMs(attempt);
+      }
+    };
     this.#maxAttempts = wholeNumber("maxAttempts", options.maxAttempts ?? this.#attemptsCovering(windowMs));
   }
 

@@ -22,9 +22,17 @@ import { reportIfUnrecognized } from "./unrecognized";
 /** The options of {@link createReceiver}. */
 export interface ReceiverOptions<Event extends WebhookEvent, Tx> extends EndpointOptions<Event> {
   /** Holds the claims. */
-  store: Store | TransactionalStore<Tx>;
+  store: TransactionalStore<Tx>;
   /** Runs once per event, before the answer. If it throws, the provider's next attempt runs it again. */
   handler: (event: Event, context: HandlerContext<Tx>) => unknown;
+}
+
+/** The options of {@link createReceiver} on a store that has no `transaction`, such as Redis. */
+export interface PlainReceiverOptions<Event extends WebhookEvent> extends EndpointOptions<Event> {
+  /** Holds the claims. */
+  store: Store;
+  /** Runs once per event, before the answer. If it throws, the provider's next attempt runs it again. */
+  handler: (event: Event, context: Omit<HandlerContext<never>, "transaction">) => unknown;
 }
 
 /**
@@ -46,8 +54,11 @@ export interface ReceiverOptions<Event extends WebhookEvent, Tx> extends Endpoin
  * export const POST = receiver.fetch;
  * ```
  */
-export function createReceiver<Event extends WebhookEvent, Tx = never>(
-  options: ReceiverOptions<Event, Tx>,
+export function createReceiver<Event extends WebhookEvent, Tx>(options: ReceiverOptions<Event, Tx>): Endpoint;
+/** The same on a store that has no `transaction`, such as Redis. */
+export function createReceiver<Event extends WebhookEvent>(options: PlainReceiverOptions<Event>): Endpoint;
+export function createReceiver<Event extends WebhookEvent, Tx>(
+  options: ReceiverOptions<Event, Tx> | PlainReceiverOptions<Event>,
 ): Endpoint {
   refuseUnknownOptions("createReceiver", options, { ...ENDPOINT_OPTIONS, store: true, handler: true });
   const settings = endpointSettings(options);

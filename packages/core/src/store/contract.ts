@@ -24,7 +24,7 @@ export interface Settlement {
   to: "running" | "pending" | "done" | "dead";
   /** From now: the end of the lease, the next attempt, or the expiry of a completed id. */
   afterMs: number;
-  /** Inbox only. With `pending` or `dead`, replaces the stored error. `done` always erases it. */
+  /** Inbox only. With `pending` or `dead`, replaces the stored error, which is JSON text. `done` always erases it. */
   error?: string;
   /** Inbox only. With `done`, keeps the body, which is otherwise erased. */
   keepBody?: boolean;
@@ -84,8 +84,12 @@ export interface NewEvent {
   queue: string;
   /** The verified body. */
   body: Uint8Array;
-  /** Events that share this never run at the same time. No two queues share one. */
+  /** Events that share this never run at the same time. It starts with the queue's name and a slash. */
   orderKey: string | null;
+  /** Whose event it is. Tenants take turns. Like a key, it is printable ASCII with no spaces. */
+  tenant?: string | undefined;
+  /** The context of the delivery's trace, in the same characters. It is erased with the body. */
+  trace?: string | undefined;
 }
 
 /** Asks for the leases on due events. */
@@ -98,6 +102,8 @@ export interface TakeRequest {
   leaseMs: number;
   /** The most events to take. */
   limit: number;
+  /** The most events of one `orderKey` to take. Default: 1. */
+  perKey?: number;
 }
 
 /** An event whose lease the caller now holds. */
@@ -110,14 +116,16 @@ export interface TakenEvent {
   attempts: number;
   /** How many times it was taken from a holder whose lease had lapsed, since one last reported a failure. */
   lapses: number;
+  /** When it was stored or last replayed, in milliseconds since the Unix epoch. */
+  receivedAtMs: number;
+  /** What it was stored with. */
+  trace?: string | undefined;
 }
 
 /** An event whose body the inbox still holds. */
 export interface StoredEvent extends TakenEvent {
   /** `done` appears only for a completed event that kept its body. */
   status: "pending" | "running" | "done" | "dead";
-  /** When it was stored or last replayed, in milliseconds since the Unix epoch. */
-  receivedAtMs: number;
   /** The last failure. */
   error: string | null;
 }
@@ -130,7 +138,7 @@ export interface EventQuery {
   key?: string;
   /** Only dead letters, or only completed events. */
   status?: "dead" | "done";
-  /** Only events whose body or error contains this text. */
+  /** Only events whose body or error contains this ASCII text. */
   containing?: string;
   /** Only keys that sort after this one. */
   after: string;
@@ -160,15 +168,15 @@ export interface QueueCounts {
   oldestPendingMs: number | null;
 }
 
-/** A transaction that ends with a settlement. */
+/** A transaction that ends with settlements. */
 export interface TransactionRequest<Tx, Result> {
-  /** The user's writes. */
+  /** The user's writes. Once it has ended, `tx` must refuse any more. */
   run(tx: Tx): Result;
-  /** Commits with them. If its token no longer holds the claim, everything rolls back. */
-  settlement: Settlement;
+  /** Commit with them. If any token no longer holds its claim, everything rolls back. */
+  settlements: readonly Settlement[];
   /** State that commits with them. These writes have no `expect`. */
   writes: readonly StateWrite[];
-  /** Aborts when the attempt has failed, and the transaction should be given up. */
+  /** Aborts when the transaction should be given up, and at the latest before a lease can pass to another. */
   signal?: AbortSignal;
 }
 
@@ -183,7 +191,10 @@ export interface TransactionalStore<Tx> extends Store {
    * that a receiver has claimed but not completed gains the body and keeps its lease.
    */
   enqueue(events: readonly NewEvent[], signal?: AbortSignal): Promise<void>;
-  /** Leases due events, longest due first, counting an attempt on each. At most one per `orderKey` runs. */
+  /**
+   * Leases due events, counting an attempt on each. Tenants take turns, and otherwise the longest due go first.
+   * Events of one `orderKey` are given oldest first, and only while no other of that key runs.
+   */
   take(request: TakeRequest, signal?: AbortSignal): Promise<TakenEvent[]>;
   /** Gives the matching events in key order. */
   findEvents(query: EventQuery, signal?: AbortSignal): Promise<StoredEvent[]>;

@@ -1,4 +1,4 @@
-import { errorLabel, HooksError } from "../errors/hooks-error";
+import { errorLabel, HooksError, propertyOf } from "../errors/hooks-error";
 
 /** Our own words for what drivers commonly report, matched against an error's code and message. */
 const CAUSES: readonly (readonly [RegExp, string])[] = [
@@ -7,7 +7,6 @@ const CAUSES: readonly (readonly [RegExp, string])[] = [
   [/certificate|\b(SSL|TLS)\b/i, "The TLS handshake failed. Check the client's TLS settings."],
   [/password|NOAUTH|WRONGPASS|authentication/i, "It refused the client's credentials."],
   [/NOPERM/, "The user may not run the store's commands."],
-  [/25P03/, "The server ended a transaction that was idle."],
   [/\bOOM\b|SQLITE_FULL|disk is full/, "It is out of memory or disk space."],
   [/read-?only/i, "It is read-only. Connect to the primary."],
   [/is locked|SQLITE_BUSY|(within|inside) a transaction/, "Another transaction kept the database locked."],
@@ -27,7 +26,7 @@ export function storeUnavailable(message: string): HooksError {
 /** Names the cause of a driver's error. Its message can quote stored values, so that is never repeated. */
 export function storeFailure(error: unknown): HooksError {
   if (error instanceof HooksError) return error;
-  const { code, message, cause } = Object(error) as { code?: unknown; message?: unknown; cause?: unknown };
+  const [code, message, cause] = ["code", "message", "cause"].map((name) => propertyOf(error, name));
   // An ORM's own message quotes the statement's values, which could match a pattern by chance.
   if (cause instanceof Error) return storeFailure(cause);
   const known = CAUSES.find(([pattern]) => pattern.test(`${code} ${message}`));
@@ -38,6 +37,12 @@ export function storeFailure(error: unknown): HooksError {
 export function endedByCallback(): HooksError {
   const message =
     "The callback of `transaction` committed or rolled back by itself. Throw to roll back; never commit.";
+  return new HooksError("transaction_misused", message);
+}
+
+export function usedAfterCallback(): HooksError {
+  const message =
+    "`tx` was used after the callback of `transaction` had ended, so the statement was not run. Await every statement in the callback.";
   return new HooksError("transaction_misused", message);
 }
 

@@ -1,14 +1,14 @@
 import { describe, expect, test } from "vitest";
-import { ALL, DATABASES, onStores, TRANSACTIONAL } from "../../test/support/stores";
+import { ALL, onStores, VARIANTS } from "../../test/support/stores";
 import { storeConformance } from "../testing";
 import { memoryStore } from "./memory";
 
-onStores(ALL, (create, kind) => {
-  const claimsOnly = !TRANSACTIONAL.includes(kind);
+onStores([...ALL, ...VARIANTS], (create, kind) => {
+  const claimsOnly = kind.endsWith("redis");
   for (const { name } of storeConformance(memoryStore, { claimsOnly })) {
     test(name, async () => {
       const { open, table } = await create();
-      const checks = storeConformance(open, { table: DATABASES.includes(kind) ? table : undefined });
+      const checks = storeConformance(open, { table: kind === "memory" ? undefined : table });
       await checks.find((check) => check.name === name).run();
     });
   }
@@ -28,6 +28,16 @@ describe("the suite rejects a store that", () => {
     }),
     "never lets a lease lapse": (store) => ({
       claim: (requests) => store.claim(requests.map((request) => ({ ...request, leaseMs: 1e9 }))),
+    }),
+    "serves tenants by age alone": (store) => ({
+      enqueue: (events) => store.enqueue(events.map((event) => ({ ...event, tenant: undefined }))),
+    }),
+    "checks only the first claim of a transaction": (store) => ({
+      transaction: (request) =>
+        store.transaction({ ...request, settlements: request.settlements.slice(0, 1) }),
+    }),
+    "takes one event of a key at a time": (store) => ({
+      take: (request) => store.take({ ...request, perKey: 1 }),
     }),
     "ignores order keys": (store) => ({
       enqueue: (events) => store.enqueue(events.map((event) => ({ ...event, orderKey: null }))),

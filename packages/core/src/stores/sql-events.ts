@@ -1,4 +1,4 @@
-import type { EventEdit, QueueCounts, StoredEvent } from "../store/contract";
+import type { EventEdit, QueueCounts, StoredEvent, TakenEvent } from "../store/contract";
 
 // What the SQLite and PostgreSQL stores have in common: their tables have the same columns.
 
@@ -16,42 +16,45 @@ export function editClauses({ action }: EventEdit): { set: string; where: string
     return { set, where: SET_ASIDE };
   }
   return {
-    set: "status = 'done', due_at = due, token = NULL, order_key = NULL, error = NULL, body = NULL",
+    set: "status = 'done', due_at = due, token = NULL, order_key = NULL, error = NULL, trace = NULL, body = NULL",
     where: action === "discard" ? SET_ASIDE : "body IS NOT NULL",
   };
 }
 
-export type EventRow = Omit<StoredEvent, "status" | "receivedAtMs"> & {
-  status: StoredEvent["status"] | "waiting";
+export interface TakenRow {
+  key: string;
+  body: Uint8Array | ArrayBuffer;
+  attempts: number;
+  lapses: number;
   received_ms: number;
-};
+  trace: string | null;
+}
 
-// Drivers can be set to give numbers as strings or as BigInt.
+export interface EventRow extends TakenRow {
+  status: StoredEvent["status"] | "waiting";
+  error: string | null;
+}
 
-export function toStoredEvent({
-  key,
-  body,
-  status,
-  attempts,
-  lapses,
-  received_ms,
-  error,
-}: EventRow): StoredEvent {
+// Clients can be set to give numbers as BigInt.
+
+export function toEvent({ key, body, attempts, lapses, received_ms, trace }: TakenRow): TakenEvent {
   return {
     key,
-    body,
-    status: status === "waiting" ? "pending" : status,
+    body: ArrayBuffer.isView(body) ? body : new Uint8Array(body),
     attempts: Number(attempts),
     lapses: Number(lapses),
     receivedAtMs: Number(received_ms),
-    error,
+    trace: trace ?? undefined,
   };
+}
+
+export function toStoredEvent(row: EventRow): StoredEvent {
+  return { ...toEvent(row), status: row.status === "waiting" ? "pending" : row.status, error: row.error };
 }
 
 export type CountsRow = Record<"pending" | "due" | "running" | "dead" | "oldest_ms", unknown>;
 
-export function toCounts(rows: CountsRow[]): QueueCounts {
-  const { pending, due, running, dead, oldest_ms } = rows[0] as CountsRow;
+export function toCounts({ pending, due, running, dead, oldest_ms }: CountsRow): QueueCounts {
   return {
     pending: Number(pending),
     due: Number(due),

@@ -54,6 +54,18 @@ export async function withTimeLimit<T>(
   }
 }
 
+/** Gives whether a promise has resolved or rejected by the time that `ms` have passed. */
+export function settlesWithin(pending: Promise<unknown>, ms: number): Promise<boolean> {
+  return new Promise((resolve) => {
+    const timer = setTimeout(resolve, ms, false);
+    const onSettled = (): void => {
+      clearTimeout(timer);
+      resolve(true);
+    };
+    pending.then(onSettled, onSettled);
+  });
+}
+
 /** Waits for something that takes no signal of its own, and rejects if `signal` aborts first. */
 export function unlessAborted<T>(pending: T | Promise<T>, signal: AbortSignal): Promise<T> {
   return new Promise((resolve, reject) => {

@@ -1,5 +1,6 @@
 import { isObject, parseJson } from "../encoding/json";
 import { errorLabel, HooksError } from "../errors/hooks-error";
+import { refuseUnknownOptions } from "../options/names";
 import { assertOption } from "../options/values";
 import type { RetryPolicy } from "../retry-policy";
 import { exactBody, type RawBody, refuseCompressed } from "./body";
@@ -47,6 +48,10 @@ export interface Webhooks<Event extends WebhookEvent> {
   readStored(body: string | Uint8Array, id: string): Event;
   /** Whether an unhandled event must outlive a purge of its subject. */
   survivesPurge(event: Event): boolean;
+  /** The names of the fields, at any depth, by which a purge finds a subject's events. */
+  readonly subjectFields: readonly string[];
+  /** The name of the field that says when an event happened. */
+  readonly timeField: string;
 }
 
 /** The options that every provider's verifier takes. */
@@ -78,6 +83,10 @@ export interface WebhooksDefinition<Event extends WebhookEvent> extends Webhooks
   };
   /** Marks the events that nothing could recover, so that a purge leaves them until they are handled. */
   survivesPurge?(event: Event | UnrecognizedEvent): boolean;
+  /** The names of the fields, at any depth, by which a purge finds a subject's events, its own first. Default: `["subject"]`. */
+  subjectFields?: readonly string[];
+  /** The name of the field that says when an event happened, in ISO 8601. Default: `createdAt`. */
+  timeField?: string;
 }
 
 /** An unsigned body is parsed only to spot a handshake, and only up to this size. */
@@ -92,6 +101,19 @@ function noUsableId(cause: string): HooksError {
 export function defineWebhooks<Event extends WebhookEvent>(
   definition: WebhooksDefinition<Event>,
 ): Webhooks<Event | UnrecognizedEvent> {
+  refuseUnknownOptions("defineWebhooks", definition, {
+    name: true,
+    secret: true,
+    now: true,
+    retryPolicy: true,
+    signature: true,
+    recognize: true,
+    eventId: true,
+    handshake: true,
+    survivesPurge: true,
+    subjectFields: true,
+    timeField: true,
+  });
   const { name, signature, handshake, eventId, recognize, now = () => Date.now() } = definition;
   const secrets = secretReader(name, definition.secret);
   const check = typeof signature === "function" ? customVerifier(signature) : hmacVerifier(signature, now);
@@ -130,6 +152,8 @@ export function defineWebhooks<Event extends WebhookEvent>(
     name,
     retryPolicy: definition.retryPolicy,
     survivesPurge: definition.survivesPurge ?? (() => false),
+    subjectFields: definition.subjectFields ?? ["subject"],
+    timeField: definition.timeField ?? "createdAt",
     readStored: (body, id) => toEvent(parseJson(body) as Record<string, unknown>, id),
     async verify(delivery) {
       const headers = delivery?.headers;

@@ -1,15 +1,18 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { PGlite } from "@electric-sql/pglite";
 import { memoryStore } from "@hooks/core";
-import { postgresStore } from "@hooks/core/postgres";
+import { fromDrizzle, fromPglite, postgresStore } from "@hooks/core/postgres";
 import { redisStore } from "@hooks/core/redis";
 import { sqliteStore } from "@hooks/core/sqlite";
 import Database from "better-sqlite3";
+import { drizzle } from "drizzle-orm/pglite";
 import { Redis } from "ioredis";
-import pg from "pg";
+import Libsql from "libsql";
 import { createClient } from "redis";
 import { describe, inject, onTestFinished } from "vitest";
+import { DRIVERS, executeOnDrizzle, openPool } from "./drivers";
 
 export const uniqueName = () => `t${crypto.randomUUID().replaceAll("-", "")}`;
 
@@ -19,17 +22,13 @@ export function scratchFile() {
   return join(folder, "test.db");
 }
 
-export function openSqlite(file = scratchFile()) {
-  const db = new Database(file);
+export function openSqlite(file = scratchFile(), Client = Database) {
+  const db = new Client(file);
   onTestFinished(() => void db.close());
   return db;
 }
 
-export function openPool(connectionString = inject("postgresUrl"), options = {}) {
-  const pool = new pg.Pool({ connectionString, ...options });
-  onTestFinished(() => pool.end());
-  return pool;
-}
+export { openPool };
 
 // Each makes an empty database for the current test. `open` gives a store on a connection of its own,
 // `table` is a table of the application's, and `config` lets another process open the same data.
@@ -44,32 +43,55 @@ function memory() {
   return { open: () => store, table };
 }
 
-function sqlite() {
+function sqlite(Client = Database) {
   const file = scratchFile();
-  const db = openSqlite(file);
+  const db = openSqlite(file, Client);
   db.exec("CREATE TABLE effects (id TEXT)");
   return {
     config: { kind: "sqlite", file },
-    open: () => sqliteStore(openSqlite(file)),
+    open: () => sqliteStore(openSqlite(file, Client)),
     dump: () => db.prepare("SELECT key, error, CAST(body AS TEXT) AS body FROM hooks_claims").all(),
     table: {
       insert: (tx, id) => tx.prepare("INSERT INTO effects VALUES (?)").run(id),
-      count: (id) => db.prepare("SELECT count(*) FROM effects WHERE id = ?").pluck().get(id),
+      count: (id) => db.prepare("SELECT 1 FROM effects WHERE id = ?").all(id).length,
     },
   };
 }
 
-async function postgres(url) {
+const insertInto = (schema, id) => `INSERT INTO ${schema}.effects VALUES ('${id.replaceAll("'", "''")}')`;
+
+/** Starting one takes seconds, so a test file shares it. */
+let pgliteDatabase: PGlite;
+
+async function pglite(wrap, execute) {
+  pgliteDatabase ??= new PGlite();
+  const schema = uniqueName();
+  await pgliteDatabase.exec(`CREATE SCHEMA ${schema}; CREATE TABLE ${schema}.effects (id text)`);
+  return {
+    open: () => postgresStore(wrap(pgliteDatabase), { schema }),
+    table: {
+      insert: (tx, id) => execute(tx, insertInto(schema, id)),
+      count: async (id) =>
+        (await pgliteDatabase.query(`SELECT 1 FROM ${schema}.effects WHERE id = $1`, [id])).rows.length,
+    },
+  };
+}
+
+/** The URL of the same server, with a setting that its sessions start with. */
+export const withSetting = (url, name, value) =>
+  `${url}?options=${encodeURIComponent(`-c ${name}=${value.replace(" ", "\\ ")}`)}`;
+
+async function postgres(url, { connect, execute } = DRIVERS.pg) {
   const schema = uniqueName();
   const pool = openPool(url);
   await pool.query(`CREATE SCHEMA ${schema}; CREATE TABLE ${schema}.effects (id text)`);
   return {
     config: { kind: "postgres", url, schema },
-    open: () => postgresStore(openPool(url), { schema }),
+    open: () => postgresStore(connect(url).client, { schema }),
     dump: async () =>
       (await pool.query(`SELECT key, error, encode(body, 'escape') AS body FROM ${schema}.claims`)).rows,
     table: {
-      insert: (tx, id) => tx.query(`INSERT INTO ${schema}.effects VALUES ($1)`, [id]),
+      insert: (tx, id) => execute(tx, insertInto(schema, id)),
       count: async (id) => (await pool.query(`SELECT FROM ${schema}.effects WHERE id = $1`, [id])).rowCount,
     },
   };
@@ -99,18 +121,45 @@ const [postgresUrl, pgbouncerUrl, redisUrl] = ["postgresUrl", "pgbouncerUrl", "r
   inject(name),
 );
 
+const OTHER_DRIVERS = Object.keys(DRIVERS).filter((name) => name !== "pg");
+/** PostgreSQL with these as its default isolation. */
+export const STRICT_LEVELS = ["repeatable read", "serializable"];
+
 export const backends = {
   memory: { create: memory, available: true },
   SQLite: { create: sqlite, available: true },
   PostgreSQL: { create: () => postgres(postgresUrl), available: postgresUrl },
   PgBouncer: { create: () => postgres(pgbouncerUrl), available: pgbouncerUrl },
+  libsql: { create: () => sqlite(Libsql), available: true },
+  PGlite: { create: () => pglite(fromPglite, (tx, text) => tx.query(text)), available: true },
+  "Drizzle on PGlite": {
+    create: () => pglite((db) => fromDrizzle(drizzle(db)), executeOnDrizzle),
+    available: true,
+  },
+  ...Object.fromEntries(
+    OTHER_DRIVERS.map((name) => [
+      name,
+      { create: () => postgres(postgresUrl, DRIVERS[name]), available: postgresUrl },
+    ]),
+  ),
+  ...Object.fromEntries(
+    STRICT_LEVELS.map((level) => [
+      level,
+      {
+        create: () => postgres(withSetting(postgresUrl, "default_transaction_isolation", level)),
+        available: postgresUrl,
+      },
+    ]),
+  ),
   ioredis: { create: () => redis(redisUrl, openIoredis), available: redisUrl },
   redis: { create: () => redis(redisUrl, openNodeRedis), available: redisUrl },
 };
 
 export const DATABASES = ["SQLite", "PostgreSQL", "PgBouncer"];
 export const TRANSACTIONAL = ["memory", ...DATABASES];
-export const ALL = Object.keys(backends);
+export const ALL = [...TRANSACTIONAL, "ioredis", "redis"];
+/** The same databases through other clients, or set up otherwise. */
+export const VARIANTS = Object.keys(backends).filter((name) => !ALL.includes(name));
 
 /** Declares the same tests for each named store. */
 export function onStores(names, declare) {

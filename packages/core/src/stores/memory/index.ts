@@ -1,89 +1,50 @@
 import { toText } from "../../encoding/json";
+import { refuseUnknownOptions } from "../../options/names";
 import {
   ABANDONED_AFTER_MS,
   type EventEdit,
   type Settlement,
   type StateWrite,
   type StoredEvent,
+  type TakenEvent,
   type TransactionalStore,
 } from "../../store/contract";
 import { DueHeap } from "../../time/due-heap";
+import { Queues } from "./queues";
+import { type HeldBody, next, type Row, type Timeline } from "./rows";
 import { SortedText } from "./sorted-text";
-
-interface Row {
-  key: string;
-  status: StoredEvent["status"];
-  /** The end of the lease, the next attempt, or the expiry of a completed id. */
-  dueAt: number;
-  token?: string | undefined;
-  /** Nothing can be rolled back here, so nobody may take a claim while its transaction runs. */
-  locked?: boolean;
-  /** Counts changes. A heap entry made before the last one is stale. */
-  revision: number;
-  event?: HeldBody | undefined;
-}
-
-interface HeldBody extends Omit<StoredEvent, "key" | "status"> {
-  queue: string;
-  orderKey: string | null;
-  arrival: number;
-}
-
-type Timeline = DueHeap<[row: Row, revision: number]>;
 
 /**
  * A store for tests. It has every feature, but keeps nothing across restarts, shares nothing between
  * processes, and cannot roll back the writes of a `transaction`, whose `tx` is `undefined`.
  */
-export function memoryStore({
-  now = () => Date.now(),
-}: {
-  /** The clock for leases, retries and retention. Default: `Date.now`. */
-  now?: () => number;
-} = {}): TransactionalStore<undefined> {
+export function memoryStore(
+  options: {
+    /** The clock for leases, retries and retention. Default: `Date.now`. */
+    now?: () => number;
+  } = {},
+): TransactionalStore<undefined> {
+  refuseUnknownOptions("memoryStore", options, { now: true });
+  const { now = () => Date.now() } = options;
   const rows = new Map<string, Row>();
   const held = new Set<Row>();
-  const queues = new Map<string, Timeline>();
+  const queues = new Queues();
   const expiries: Timeline = new DueHeap();
-  const lines = new Map<string, { running: Row | undefined; waiting: Timeline }>();
   const state = new SortedText();
   let arrivals = 0;
-
-  function queueOf(name: string): Timeline {
-    if (!queues.has(name)) queues.set(name, new DueHeap());
-    return queues.get(name) as Timeline;
-  }
-
-  function next(timeline: Timeline, until: number): Row | undefined {
-    for (let entry = timeline.pop(until); entry; entry = timeline.pop(until)) {
-      if (entry[0].revision === entry[1]) return entry[0];
-    }
-    return undefined;
-  }
 
   function move(row: Row, status: Row["status"], dueAt: number, token?: string): void {
     Object.assign(row, { status, dueAt, token, revision: row.revision + 1 });
     const { event } = row;
     if (status === "done") expiries.push(dueAt, [row, row.revision]);
     else if (event === undefined) expiries.push(dueAt + ABANDONED_AFTER_MS, [row, row.revision]);
-    else if (status !== "dead") queueOf(event.queue).push(dueAt, [row, row.revision], event.arrival);
+    else if (status !== "dead") queues.schedule(row, event);
   }
 
   function hold(row: Row, event: HeldBody | undefined): void {
     row.event = event;
     if (event) held.add(row);
     else held.delete(row);
-  }
-
-  /** Lets the next event with the row's key run. */
-  function leaveLine(row: Row): void {
-    const orderKey = row.event?.orderKey ?? "";
-    const line = lines.get(orderKey);
-    if (line === undefined || (line.running !== undefined && line.running !== row)) return;
-    line.running = undefined;
-    const first = next(line.waiting, Infinity);
-    if (first) move(first, "pending", first.dueAt);
-    else lines.delete(orderKey);
   }
 
   function rowFor(key: string): Row {
@@ -95,7 +56,7 @@ export function memoryStore({
     const row = rows.get(key);
     if (row?.token !== token) return false;
     const { event } = row;
-    if (to !== "running") leaveLine(row);
+    if (to !== "running") queues.leaveLine(row);
     if (event) {
       event.error = to === "done" ? null : (error ?? event.error);
       if (unstarted) event.attempts--;
@@ -118,7 +79,7 @@ export function memoryStore({
     } else if (change.action !== "purge" && row.status !== "dead" && row.status !== "done") {
       return false;
     } else if ("retentionMs" in change) {
-      leaveLine(row);
+      queues.leaveLine(row);
       hold(row, undefined);
       move(row, "done", now() + change.retentionMs);
     } else {
@@ -166,51 +127,46 @@ export function memoryStore({
     writeState: async (writes) => write(writes),
 
     async enqueue(events) {
-      for (const { key, queue, body, orderKey } of events) {
+      for (const { key, queue, body, orderKey, tenant = "", trace } of events) {
         const row = rowFor(key);
         if (row.status === "done" ? row.dueAt > now() : row.event) continue;
         const claimed = row.status === "running";
         const fresh = { attempts: 0, lapses: 0, error: null, receivedAtMs: now(), arrival: arrivals++ };
-        hold(row, { queue, body: new Uint8Array(body), orderKey: claimed ? null : orderKey, ...fresh });
+        hold(row, {
+          queue,
+          tenant,
+          trace,
+          body: new Uint8Array(body),
+          orderKey: claimed ? null : orderKey,
+          ...fresh,
+        });
         move(row, claimed ? "running" : "pending", claimed ? row.dueAt : now(), row.token);
       }
     },
-    async take({ queue, token, leaseMs, limit }) {
-      const taken: Row[] = [];
-      while (taken.length < limit) {
-        const row = next(queueOf(queue), now());
-        if (row?.event === undefined) break;
-        const { event } = row;
+    async take(request) {
+      const { token, leaseMs } = request;
+      const taken: TakenEvent[] = [];
+      for (const row of queues.due(request, now())) {
+        const event = row.event as HeldBody;
         if (row.locked) {
           move(row, "running", now() + leaseMs, row.token);
           continue;
         }
-        if (event.orderKey !== null) {
-          const line = lines.get(event.orderKey) ?? { running: row, waiting: new DueHeap() };
-          lines.set(event.orderKey, line);
-          line.running ??= row;
-          if (line.running !== row) {
-            line.waiting.push(event.receivedAtMs, [row, row.revision], event.arrival);
-            continue;
-          }
-        }
         event.attempts++;
         if (row.status === "running") event.lapses++;
         move(row, "running", now() + leaseMs, token);
-        taken.push(row);
+        const { body, attempts, lapses, receivedAtMs, trace } = event;
+        taken.push({ key: row.key, body, attempts, lapses, receivedAtMs, trace });
       }
-      return taken.map(({ key, event }) => {
-        const { body, attempts, lapses } = event as HeldBody;
-        return { key, body, attempts, lapses };
-      });
+      return taken;
     },
     async findEvents({ queue, key, status, containing, after, limit }) {
       const found: StoredEvent[] = [];
       for (const row of key === undefined ? held : [rows.get(key)]) {
         if (row?.event?.queue !== queue || row.key <= after || (status && row.status !== status)) continue;
-        const { body, attempts, lapses, receivedAtMs, error } = row.event;
+        const { body, attempts, lapses, receivedAtMs, trace, error } = row.event;
         if (containing && !toText(body).includes(containing) && !error?.includes(containing)) continue;
-        found.push({ key: row.key, status: row.status, body, attempts, lapses, receivedAtMs, error });
+        found.push({ key: row.key, status: row.status, body, attempts, lapses, receivedAtMs, trace, error });
       }
       return found.sort((a, b) => (a.key < b.key ? -1 : 1)).slice(0, limit);
     },
@@ -221,25 +177,25 @@ export function memoryStore({
         const { status, event } = row;
         if (event?.queue !== queue || status === "done") continue;
         counts[status]++;
-        const keyHolder = lines.get(event.orderKey ?? "")?.running ?? row;
-        if (status !== "dead" && row.dueAt <= now() && keyHolder === row) counts.due++;
+        if (status !== "dead" && row.dueAt <= now() && !queues.isBlocked(row)) counts.due++;
         if (status !== "pending") continue;
         counts.oldestPendingMs = Math.max(counts.oldestPendingMs ?? 0, now() - event.receivedAtMs);
       }
       return counts;
     },
-    async transaction({ run, settlement, writes, signal }) {
+    async transaction({ run, settlements, writes, signal }) {
       signal?.throwIfAborted();
-      const row = rows.get(settlement.key);
-      if (row?.token !== settlement.token) return undefined;
+      const areHeld = (): boolean => settlements.every(({ key, token }) => rows.get(key)?.token === token);
+      if (!areHeld()) return undefined;
+      const claimed = settlements.map(({ key }) => rowFor(key));
       const unlock = (): void => {
-        row.locked = false;
+        for (const row of claimed) row.locked = false;
       };
-      row.locked = true;
+      for (const row of claimed) row.locked = true;
       signal?.addEventListener("abort", unlock);
       try {
         const result = await run(undefined);
-        return settle(settlement) && write(writes) ? { result } : undefined;
+        return areHeld() && settlements.every(settle) && write(writes) ? { result } : undefined;
       } finally {
         if (!signal?.aborted) unlock();
         signal?.removeEventListener("abort", unlock);

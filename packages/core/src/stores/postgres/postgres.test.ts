@@ -82,7 +82,7 @@ describe.skipIf(!url)("postgresStore", () => {
 
   test.each([
     ["rolls back", (tx) => tx.query("ROLLBACK"), "transaction_misused"],
-    ["swallows a failed statement", (tx) => tx.query("SELECT 1/0").catch(() => {}), "store_unavailable"],
+    ["swallows a failed statement", (tx) => tx.query("SELECT 1/0").catch(() => {}), "transaction_misused"],
   ])("a callback that %s completes nothing", async (_name, run, code) => {
     const { store } = setUp();
     await expect(once(store, "k", ({ transaction }) => transaction(run))).rejects.toMatchObject({ code });
@@ -96,11 +96,12 @@ describe.skipIf(!url)("postgresStore", () => {
     expect((await pool.query(`SELECT FROM ${schema}.state`)).rowCount).toBe(0);
   });
 
-  test("a pool gets a time limit for connecting, unless it has one", () => {
-    const limits = [{}, { connectionTimeoutMillis: 0 }].map(
-      (options) => setUp(options).pool.options.connectionTimeoutMillis,
-    );
-    expect(limits).toEqual([30_000, 0]);
+  test("the pool's own settings are left alone", async () => {
+    const { pool, store } = setUp();
+    const before = { ...pool.options };
+    await once(store, "k", ({ transaction }) => transaction(() => {}));
+    expect({ ...pool.options }).toEqual(before);
+    expect([pool.options.connectionTimeoutMillis, pool.idleCount]).toEqual([undefined, pool.totalCount]);
   });
 
   test("a role that may not create tables is told so, and works once the exported SQL has run", async () => {
@@ -108,7 +109,7 @@ describe.skipIf(!url)("postgresStore", () => {
     const admin = openPool(url);
     await admin.query(`CREATE ROLE ${role} LOGIN`);
     const store = postgresStore(openPool(url.replace("postgres@", `${role}@`)), { schema });
-    await expect(once(store, "k", () => {})).rejects.toThrow("postgresSchemaSql()");
+    await expect(once(store, "k", () => {})).rejects.toThrow(`postgresSchemaSql("${schema}")`);
     for (const _twice of [1, 2]) await admin.query(postgresSchemaSql(schema));
     await admin.query(`GRANT USAGE ON SCHEMA ${schema} TO ${role};
       GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA ${schema} TO ${role}`);
@@ -120,7 +121,7 @@ describe.skipIf(!url)("postgresStore", () => {
 
   test("a newer schema is refused", async () => {
     const { schema, pool, store } = setUp();
-    await pool.query(`${postgresSchemaSql(schema)} UPDATE ${schema}.format SET version = 2`);
+    await pool.query(`${postgresSchemaSql(schema)} UPDATE ${schema}.format SET version = 3`);
     await expect(once(store, "k", () => {})).rejects.toMatchObject({ code: "store_version" });
   });
 

@@ -93,7 +93,7 @@ test("a database that gives BigInt works", async () => {
 test("a newer format, a closed database and a path are each refused by name", async () => {
   const db = openSqlite();
   await once(sqliteStore(db), "k", () => {});
-  db.exec("UPDATE hooks_format SET version = 2");
+  db.exec("UPDATE hooks_format SET version = 3");
   await expect(once(sqliteStore(db), "k", () => {})).rejects.toMatchObject({ code: "store_version" });
   expect(await deliver(inboxOn(db.close()), { id: "e" })).toBe(503);
   expect(() => sqliteStore("app.db")).toThrow("not a path");

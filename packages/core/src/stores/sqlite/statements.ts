@@ -3,32 +3,19 @@ import {
   type ClaimRequest,
   type ClaimResult,
   type EventEdit,
-  type EventQuery,
   type NewEvent,
-  type QueueCounts,
-  RECHECK_WAITING_MS,
   type Settlement,
   type StateEntry,
   type StateWrite,
-  type StoredEvent,
-  type TakenEvent,
-  type TakeRequest,
 } from "../../store/contract";
-import {
-  type CountsRow,
-  type EventRow,
-  EXPIRING,
-  editClauses,
-  OPEN,
-  SET_ASIDE,
-  toCounts,
-  toStoredEvent,
-} from "../sql-events";
-import type { SqliteConnection } from "./connection";
+import { EXPIRING, editClauses } from "../sql-events";
+import type { SqliteDriver, SqliteValue } from "./driver";
+
+type Db = SqliteDriver<unknown>;
 
 // Each function runs inside a transaction that its caller opened, so nothing here can race.
 
-export function claim(db: SqliteConnection, { key, token, leaseMs }: ClaimRequest, now: number): ClaimResult {
+export function claim(db: Db, { key, token, leaseMs }: ClaimRequest, now: number): ClaimResult {
   const claimed = db.run(
     `INSERT INTO hooks_claims (key, status, due_at, token) VALUES (?, 'running', ?, ?)
      ON CONFLICT (key) DO UPDATE SET status = 'running', due_at = excluded.due_at, token = excluded.token,
@@ -45,9 +32,9 @@ export function claim(db: SqliteConnection, { key, token, leaseMs }: ClaimReques
     : "busy";
 }
 
-export function settle(db: SqliteConnection, settlement: Settlement, now: number): boolean {
+export function settle(db: Db, settlement: Settlement, now: number): boolean {
   const { key, token, to, afterMs } = settlement;
-  const update = (set: string, ...values: unknown[]): boolean =>
+  const update = (set: string, ...values: SqliteValue[]): boolean =>
     db.run(`UPDATE hooks_claims SET ${set} WHERE key = ? AND token = ?`, ...values, key, token) > 0;
   if (to === "running") return update("due_at = ?", now + afterMs);
   if (settlement.unstarted)
@@ -63,12 +50,12 @@ export function settle(db: SqliteConnection, settlement: Settlement, now: number
   return settlement.keepBody
     ? update("status = 'done', token = NULL, due_at = ?, error = NULL", now + afterMs)
     : update(
-        "status = 'done', token = NULL, due_at = ?, error = NULL, order_key = NULL, body = NULL",
+        "status = 'done', token = NULL, due_at = ?, error = NULL, order_key = NULL, trace = NULL, body = NULL",
         now + afterMs,
       );
 }
 
-export function prune(db: SqliteConnection, limit: number, now: number): number {
+export function prune(db: Db, limit: number, now: number): number {
   return db.run(
     `DELETE FROM hooks_claims WHERE rowid IN (
        SELECT rowid FROM hooks_claims INDEXED BY hooks_claims_expiring
@@ -79,18 +66,19 @@ export function prune(db: SqliteConnection, limit: number, now: number): number 
   );
 }
 
-export function readState(db: SqliteConnection, key: string): string | null {
-  return db.all<{ value: string }>("SELECT value FROM hooks_state WHERE key = ?", key)[0]?.value ?? null;
+export function readState(db: Db, key: string): string | null {
+  const [entry] = db.all("SELECT value FROM hooks_state WHERE key = ?", key) as StateEntry[];
+  return entry?.value ?? null;
 }
 
-export function listState(db: SqliteConnection, prefix: string, after: string, limit: number): StateEntry[] {
+export function listState(db: Db, prefix: string, after: string, limit: number): StateEntry[] {
   // One lower bound, or SQLite may scan from the wrong one. A space sorts before, and DEL after, all of a key.
   const from = after < prefix ? prefix : `${after} `;
   const sql = "SELECT key, value FROM hooks_state WHERE key >= ? AND key < ? ORDER BY key LIMIT ?";
-  return db.all(sql, from, `${prefix}\x7f`, limit);
+  return db.all(sql, from, `${prefix}\x7f`, limit) as StateEntry[];
 }
 
-export function writeState(db: SqliteConnection, writes: readonly StateWrite[]): boolean {
+export function writeState(db: Db, writes: readonly StateWrite[]): boolean {
   if (writes.some(({ key, expect }) => expect !== undefined && readState(db, key) !== expect)) return false;
   for (const { key, value } of writes) {
     if (value === null) db.run("DELETE FROM hooks_state WHERE key = ?", key);
@@ -99,11 +87,12 @@ export function writeState(db: SqliteConnection, writes: readonly StateWrite[]):
   return true;
 }
 
-export function enqueue(db: SqliteConnection, { key, queue, body, orderKey }: NewEvent, now: number): void {
+export function enqueue(db: Db, { key, queue, body, orderKey, tenant, trace }: NewEvent, now: number): void {
   db.run(
-    `INSERT INTO hooks_claims (key, status, due_at, received_at, queue, order_key, body)
-     VALUES (?, 'pending', ?, ?, ?, ?, ?)
+    `INSERT INTO hooks_claims (key, status, due_at, received_at, queue, order_key, body, tenant, trace)
+     VALUES (?, 'pending', ?, ?, ?, ?, ?, ?, ?)
      ON CONFLICT (key) DO UPDATE SET queue = excluded.queue, body = excluded.body,
+       tenant = excluded.tenant, trace = excluded.trace,
        received_at = excluded.received_at, attempts = 0, lapses = 0,
        status = iif(status = 'running', status, 'pending'),
        due_at = iif(status = 'running', due_at, excluded.due_at),
@@ -115,101 +104,15 @@ export function enqueue(db: SqliteConnection, { key, queue, body, orderKey }: Ne
     queue,
     orderKey,
     body,
+    tenant ?? null,
+    trace ?? null,
   );
 }
 
-const DUE = `FROM hooks_claims INDEXED BY hooks_claims_open WHERE queue = ? AND ${OPEN} AND due_at <= ?`;
-
-export function anyDue(db: SqliteConnection, queue: string, now: number): boolean {
-  return db.all(`SELECT 1 ${DUE} LIMIT 1`, queue, now).length > 0;
-}
-
-function isKeyRunning(db: SqliteConnection, orderKey: string): boolean {
-  return db.all("SELECT 1 FROM hooks_claims WHERE order_key = ? AND status = 'running'", orderKey).length > 0;
-}
-
-export function take(
-  db: SqliteConnection,
-  { queue, token, leaseMs, limit }: TakeRequest,
-  now: number,
-): TakenEvent[] {
-  type Candidate = TakenEvent & { rowid: number; status: string; order_key: string | null };
-  const taken: TakenEvent[] = [];
-  for (let more = true; more; ) {
-    const wanted = limit - taken.length;
-    const candidates = db.all<Candidate>(
-      `SELECT rowid, key, status, order_key, attempts, lapses, body ${DUE} ORDER BY due_at LIMIT ?`,
-      queue,
-      now,
-      wanted,
-    );
-    for (const { rowid, key, status, order_key, attempts, lapses, body } of candidates) {
-      if (order_key !== null && status !== "running" && isKeyRunning(db, order_key)) {
-        // Out of the way together, so that a long line behind one key is walked once and not at every take.
-        const wait = "UPDATE hooks_claims SET status = 'waiting', due_at = ? WHERE due_at <= ? AND";
-        const recheckAt = now + RECHECK_WAITING_MS;
-        if (status === "waiting") db.run(`${wait} rowid = ?`, recheckAt, now, rowid);
-        else db.run(`${wait} order_key = ? AND status = 'pending'`, recheckAt, now, order_key);
-        continue;
-      }
-      const event = {
-        key,
-        body,
-        attempts: Number(attempts) + 1,
-        lapses: Number(lapses) + Number(status === "running"),
-      };
-      db.run(
-        "UPDATE hooks_claims SET status = 'running', token = ?, due_at = ?, attempts = ?, lapses = ? WHERE rowid = ?",
-        token,
-        now + leaseMs,
-        event.attempts,
-        event.lapses,
-        rowid,
-      );
-      taken.push(event);
-    }
-    more = candidates.length === wanted && taken.length < limit;
-  }
-  return taken;
-}
-
-export function findEvents(db: SqliteConnection, query: EventQuery): StoredEvent[] {
-  const { queue, key, status = null, containing = null, after, limit } = query;
-  const select = (from: string): string =>
-    `SELECT key, status, attempts, lapses, received_at AS received_ms, error, body FROM hooks_claims ${from}
-     AND queue = :queue AND key > :after AND status = coalesce(:status, status)
-     AND (:containing IS NULL OR instr(CAST(body AS TEXT), :containing) OR instr(error, :containing))`;
-  const setAside = select(`INDEXED BY hooks_claims_set_aside WHERE ${SET_ASIDE}`);
-  const open = select(`INDEXED BY hooks_claims_open WHERE ${OPEN}`);
-  const values = { queue, status, containing, after, limit };
-  const rows =
-    key === undefined
-      ? db.all<EventRow>(`${setAside} ${status ? "" : `UNION ALL ${open}`} ORDER BY key LIMIT :limit`, values)
-      : db.all<EventRow>(`${select("WHERE key = :key AND body IS NOT NULL")} LIMIT :limit`, {
-          ...values,
-          key,
-        });
-  return rows.map(toStoredEvent);
-}
-
-export function editEvent(db: SqliteConnection, key: string, edit: EventEdit, now: number): boolean {
+export function editEvent(db: Db, key: string, edit: EventEdit, now: number): boolean {
   const { set, where } = editClauses(edit);
   const due = now + ("retentionMs" in edit ? edit.retentionMs : 0);
   return (
     db.run(`UPDATE hooks_claims SET ${set} FROM (SELECT ? AS due) WHERE key = ? AND ${where}`, due, key) > 0
-  );
-}
-
-export function countEvents(db: SqliteConnection, queue: string, now: number): QueueCounts {
-  return toCounts(
-    db.all<CountsRow>(
-      `SELECT count(*) FILTER (WHERE status <> 'running') AS pending,
-         count(*) FILTER (WHERE status = 'running') AS running,
-         count(*) FILTER (WHERE due_at <= :now) AS due,
-         :now - min(received_at) FILTER (WHERE status <> 'running') AS oldest_ms,
-         (SELECT count(*) FROM hooks_claims WHERE queue = :queue AND ${SET_ASIDE} AND status = 'dead') AS dead
-       FROM hooks_claims WHERE queue = :queue AND ${OPEN}`,
-      { queue, now },
-    ),
   );
 }

@@ -1,12 +1,17 @@
-import { HooksError } from "../../errors/hooks-error";
+import { HooksError, propertyOf } from "../../errors/hooks-error";
 import { permanent } from "../../errors/permanent";
 import { batched } from "../../store/batch";
 import type { TransactionalStore, TransactionRequest } from "../../store/contract";
-import { endedByCallback } from "../../store/errors";
-import type { SqliteConnection } from "./connection";
+import { endedByCallback, storeFailure } from "../../store/errors";
+import { turnIfOverdue } from "../../time/event-loop";
+import type { Database } from "./database";
+import { Fence } from "./fence";
 import { settle, writeState } from "./statements";
 
 type Verdict = { result: unknown } | { error: unknown } | undefined;
+
+/** Thrown to roll a savepoint back. */
+const ROLL_BACK = Symbol("roll back");
 
 function notSynchronous(): HooksError {
   return new HooksError(
@@ -17,68 +22,73 @@ function notSynchronous(): HooksError {
 }
 
 /** Users' transactions, each in a savepoint, so that those which arrive together share one commit. */
-export function sqliteTransactions<Db>(
-  db: Db,
-  connection: SqliteConnection,
-  ready: () => Promise<void> | undefined,
-  now: () => number,
-): TransactionalStore<Db>["transaction"] {
-  type Request = TransactionRequest<Db, unknown>;
+export function sqliteTransactions<Tx>(database: Database<Tx>): TransactionalStore<Tx>["transaction"] {
+  type Request = TransactionRequest<Tx, unknown>;
+  const { driver } = database;
+  const fence = new Fence(driver.tx);
 
   function runCallback(run: Request["run"]): Verdict {
     try {
-      const result = run(db);
+      const result = fence.open(run);
       if (typeof Object(result).then !== "function") return { result };
       // Only a real promise: touching an ORM's lazy query would run it.
       if (result instanceof Promise) result.catch(() => {});
-      // Whatever it writes later cannot be rolled back, and a retry would write that again.
+      // `tx` refuses its later writes. Those that go around `tx` cannot be stopped, and a retry would repeat them.
       return { error: permanent(notSynchronous()) };
     } catch (error) {
       return { error };
     }
   }
 
-  function inSavepoint(
-    { run, settlement, writes, signal }: Request,
-    onBroken: (error: unknown) => void,
-  ): Verdict {
+  function inSavepoint(request: Request, now: number, onBroken: (error: unknown) => void): Verdict {
+    const { run, settlements, writes, signal } = request;
     if (signal?.aborted) return { error: signal.reason };
-    connection.run("SAVEPOINT hooks");
-    const verdict =
-      settle(connection, settlement, now()) && writeState(connection, writes) ? runCallback(run) : undefined;
-    const failure = verdict && "error" in verdict ? verdict : undefined;
+    let verdict: Verdict;
     try {
-      if (failure) connection.run("ROLLBACK TO hooks");
-      connection.run("RELEASE hooks");
+      driver.transaction(() => {
+        const isHeld = settlements.every((settlement) => settle(driver, settlement, now));
+        if (isHeld && writeState(driver, writes)) verdict = runCallback(run);
+        if (verdict === undefined || "error" in verdict) throw ROLL_BACK;
+      });
     } catch (error) {
-      onBroken(failure ? failure.error : endedByCallback());
+      if (error === ROLL_BACK) return verdict;
+      if (verdict) onBroken("error" in verdict ? verdict.error : endedByCallback());
       throw error;
     }
     return verdict;
   }
 
   async function commitTogether(requests: Request[]): Promise<Verdict[]> {
-    let started = false;
-    let blame: unknown;
+    let verdicts: Verdict[] | undefined;
+    let blame: { error: unknown } | undefined;
     try {
-      await ready();
-      return await connection.write(() => {
-        started = true;
-        return requests.map((request) =>
-          inSavepoint(request, (error) => {
-            blame = error;
-          }),
-        );
+      await database.write((now) => {
+        verdicts = [];
+        for (const request of requests) {
+          verdicts.push(
+            inSavepoint(request, now, (error) => {
+              blame = { error };
+            }),
+          );
+          if (turnIfOverdue()) break;
+        }
       });
     } catch (error) {
-      if (requests.length === 1 || !started) return requests.map(() => ({ error: blame ?? error }));
-      // One of them broke the commit, as a deferred constraint does. Alone, each fails only itself.
-      return (await Promise.all(requests.map((request) => commitTogether([request])))).flat();
+      if (requests.length > 1 && verdicts) {
+        // One of them broke the commit, as a deferred constraint does. Alone, each fails only itself.
+        return (await Promise.all(requests.map((request) => commitTogether([request])))).flat();
+      }
+      const isUsers = verdicts?.length === 1 && /constraint/i.test(String(propertyOf(error, "message")));
+      return requests.map(() => blame ?? { error: isUsers ? error : storeFailure(error) });
     }
+    const done = verdicts ?? [];
+    return done.length < requests.length
+      ? done.concat(await commitTogether(requests.slice(done.length)))
+      : done;
   }
 
   const commit = batched(commitTogether);
-  return async <Result>(request: TransactionRequest<Db, Result>) => {
+  return async <Result>(request: TransactionRequest<Tx, Result>) => {
     if (request.run.constructor.name === "AsyncFunction") throw notSynchronous();
     const verdict = await commit(request);
     if (verdict && "error" in verdict) throw verdict.error;

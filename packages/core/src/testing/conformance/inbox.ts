@@ -3,10 +3,10 @@ import type { EventQuery, TakenEvent, TransactionalStore } from "../../store/con
 import { type Checks, type Fixture, HOUR_MS, lapse, range, same } from "./check";
 import { claim, settle } from "./claims";
 
-type Inbox = TransactionalStore<unknown>;
+export type Inbox = TransactionalStore<unknown>;
 
 /** The fixture's queue, with events known by short names. */
-function queueOf({ store, key }: Fixture<Inbox>) {
+export function queueOf({ store, key }: Fixture<Inbox>) {
   const queue = key("queue");
   const nameOf = (event: { key: string }): string => event.key.slice(key("").length);
   const take = (token: string, leaseMs = HOUR_MS, limit = 100, from = store): Promise<TakenEvent[]> =>
@@ -15,7 +15,7 @@ function queueOf({ store, key }: Fixture<Inbox>) {
     queue,
     take,
     put: (name: string, orderKey?: string, body = toBytes(`body of ${name}`)) =>
-      store.enqueue([{ key: key(name), queue, body, orderKey: orderKey ? key(orderKey) : null }]),
+      store.enqueue([{ key: key(name), queue, body, orderKey: orderKey ? `${queue}/${orderKey}` : null }]),
     names: async (events: Promise<{ key: string }[]>) => (await events).map(nameOf).sort(),
     find: (query: Partial<EventQuery> = {}) => store.findEvents({ queue, after: "", limit: 100, ...query }),
     async counts() {
@@ -111,51 +111,60 @@ export const inboxChecks: Checks<Inbox> = {
     );
   },
 
-  async "events with one order key run one at a time, and hold up no others"(fixture) {
-    const { store, other, key } = fixture;
-    const { put, take, names, counts } = queueOf(fixture);
-    for (const name of ["a1", "a2", "a3", "a4", "a5"]) await put(name, "a").then(lapse);
-    await put("b1", "b");
-    same(await names(take("t", HOUR_MS, 2)), ["a1", "b1"], "one of each key");
-    same(await take("u", HOUR_MS, 9, other), [], "events behind a running one");
-    same(await counts(), { pending: 4, due: 0, running: 2, dead: 0 }, "counts");
-    await settle(store, key("a1"), "t", "done");
-    same(await names(take("u")), ["a2"], "after a completion");
-    await settle(store, key("a2"), "u", "dead");
-    same(await names(take("v")), ["a3"], "after a dead letter");
-    await settle(store, key("a3"), "v", "pending", { afterMs: HOUR_MS });
-    await store.editEvents([key("a4")], { action: "purge", retentionMs: HOUR_MS });
-    same(await names(take("w")), ["a5"], "after a retry and a purge");
+  async "an event keeps its trace, and tells when it was received"(fixture) {
+    const { store, key } = fixture;
+    const { queue, take } = queueOf(fixture);
+    await store.enqueue([
+      { key: key("a"), queue, body: toBytes("{}"), orderKey: null, trace: "00-ab-cd-01" },
+    ]);
+    const [event] = await take("t");
+    same(event?.trace, "00-ab-cd-01", "the trace");
+    same(Math.abs((event?.receivedAtMs ?? 0) - Date.now()) < HOUR_MS, true, "a time of receipt near now");
   },
 
-  async "racing workers never run one order key twice at once, and finish every event"(fixture) {
-    const { store, other, key } = fixture;
-    const { queue, take, counts } = queueOf(fixture);
-    const lineOf = new Map(range(90).map((n) => [key(`${n}`), key(`line${n % 3}`)]));
-    await store.enqueue(
-      [...lineOf].map(([each, orderKey]) => ({ key: each, queue, body: toBytes("{}"), orderKey })),
+  async "an error in any script is stored, and fails none of its neighbours"(fixture) {
+    const { store, key } = fixture;
+    const { put, take, find } = queueOf(fixture);
+    const texts = ["plain", "보따리 🧺 Zoë", "\u0000\ud800 '\"\\{,}"];
+    for (const n of range(3)) await put(`${n}`);
+    await take("t");
+    const settlements = texts.map(
+      (text, n) =>
+        ({ key: key(`${n}`), token: "t", to: "dead", afterMs: 0, error: JSON.stringify(text) }) as const,
     );
-    const running = new Set<unknown>();
-    await Promise.all(
-      range(4).map(async (worker) => {
-        const from = worker % 2 ? store : other;
-        for (let round = 0, idle = 0; idle < 20; round++) {
-          const token = `${worker}.${round}`;
-          const taken = await take(token, HOUR_MS, 2, from);
-          idle = taken.length > 0 ? 0 : idle + 1;
-          for (const event of taken) {
-            same(running.has(lineOf.get(event.key)), false, "a second event of one key running");
-            running.add(lineOf.get(event.key));
-          }
-          for (const event of taken) {
-            await from.readState([event.key]);
-            running.delete(lineOf.get(event.key));
-            await settle(from, event.key, token, "done");
-          }
-        }
-      }),
+    same(await store.settle(settlements), [true, true, true], "settlements");
+    same(
+      (await find()).map(({ error }) => JSON.parse(error ?? "null")),
+      texts,
+      "the errors",
     );
-    same(await counts(), { pending: 0, due: 0, running: 0, dead: 0 }, "counts at the end");
+  },
+
+  async "tenants take turns, and what one leaves goes to the others"(fixture) {
+    const { store, key } = fixture;
+    const { queue, take, names } = queueOf(fixture);
+    for (const [tenant, count] of [
+      ["loud", 60],
+      ["busy", 20],
+      ["quiet", 1],
+    ] as const) {
+      await store.enqueue(
+        range(count).map((n) => ({
+          key: key(`${tenant}/${n}`),
+          queue,
+          body: toBytes("{}"),
+          orderKey: null,
+          tenant,
+        })),
+      );
+      await lapse();
+    }
+    const tenantsOf = async (limit: number): Promise<string[]> =>
+      (await names(take("t", HOUR_MS, limit))).map((name) => name.split("/")[0] as string);
+    const turns = [...(await tenantsOf(1)), ...(await tenantsOf(1)), ...(await tenantsOf(1))];
+    same(turns.sort(), ["busy", "loud", "quiet"], "three turns");
+    same(await tenantsOf(4), ["busy", "busy", "loud", "loud"], "shares of one take");
+    same((await tenantsOf(60)).length, 60, "events in a take that one tenant cannot fill its half of");
   },
 
   async "dead letters and kept events can be found, replayed and discarded"(fixture) {

@@ -1,7 +1,9 @@
+import { refuseUnknownOptions } from "../../options/names";
 import type { Store, TransactionalStore } from "../../store/contract";
 import type { Checks } from "./check";
 import { claimChecks } from "./claims";
 import { inboxChecks } from "./inbox";
+import { lineChecks } from "./lines";
 import { stateChecks } from "./state";
 import { type ProbeTable, transactionChecks } from "./transactions";
 
@@ -15,9 +17,9 @@ export interface ConformanceCheck {
 
 /** The options of {@link storeConformance}. */
 export interface ConformanceOptions<Tx> {
-  /** Leaves out the inbox and transactions, for a store that has only claims and state. */
+  /** Leaves out the inbox and transactions, for a store that has only claims and state. Default: `false`. */
   claimsOnly?: boolean;
-  /** Without it, the rollback of your own writes goes unchecked. */
+  /** Without it, the rollback of your own writes goes unchecked. Default: none. */
   table?: ProbeTable<Tx>;
 }
 
@@ -29,12 +31,14 @@ export interface ConformanceOptions<Tx> {
  */
 export function storeConformance<Tx = never>(
   open: () => Store | TransactionalStore<Tx> | Promise<Store | TransactionalStore<Tx>>,
-  { claimsOnly = false, table }: ConformanceOptions<Tx> = {},
+  options: ConformanceOptions<Tx> = {},
 ): ConformanceCheck[] {
+  refuseUnknownOptions("storeConformance", options, { claimsOnly: true, table: true });
+  const { claimsOnly = false, table } = options;
   const checks: Checks<TransactionalStore<Tx>> = {
     ...claimChecks,
     ...stateChecks,
-    ...(!claimsOnly && { ...inboxChecks, ...transactionChecks(table) }),
+    ...(!claimsOnly && { ...inboxChecks, ...lineChecks, ...transactionChecks(table) }),
   };
   return Object.entries(checks).map(([name, check]) => ({
     name,

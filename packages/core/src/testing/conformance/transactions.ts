@@ -20,9 +20,9 @@ export function transactionChecks<Tx>(table: ProbeTable<Tx> | undefined): Checks
     return store.transaction({
       run(tx) {
         const inserting = table?.insert(tx, key);
-        return inserting instanceof Promise ? inserting.then(last) : last();
+        return "then" in Object(inserting) ? Promise.resolve(inserting).then(last) : last();
       },
-      settlement: { key, token, to: "done", afterMs: HOUR_MS },
+      settlements: [{ key, token, to: "done", afterMs: HOUR_MS }],
       writes: [{ key, value: JSON.stringify(token) }],
     });
   }
@@ -51,6 +51,62 @@ export function transactionChecks<Tx>(table: ProbeTable<Tx> | undefined): Checks
       same(await failing, true, "the same error");
       await committed(other, key("bad"), null);
       await committed(other, key("good"), "t");
+    },
+
+    async "a transaction completes all of its claims, or none"({ store, other, key }) {
+      const keys = ["c", "a", "b"].map(key);
+      await store.claim(keys.map((each) => ({ key: each, token: "t", leaseMs: HOUR_MS })));
+      const completeAs = (...tokens: string[]): Promise<unknown> =>
+        store.transaction({
+          run: () => 1,
+          settlements: keys.map((each, n) => ({
+            key: each,
+            token: tokens[n] as string,
+            to: "done",
+            afterMs: HOUR_MS,
+          })),
+          writes: [],
+        });
+      const claims = (): Promise<unknown> => Promise.all(keys.map((each) => claim(other, each, "late")));
+      same(await completeAs("t", "t", "other"), undefined, "with one claim lost");
+      same(await claims(), ["busy", "busy", "busy"], "the claims after that");
+      same(await completeAs("t", "t", "t"), { result: 1 }, "with all held");
+      same(await claims(), ["done", "done", "done"], "the claims at the end");
+    },
+
+    async "`tx` refuses work once its callback has ended, well or badly"({ store, key }) {
+      for (const name of table ? ["returns", "throws"] : []) {
+        await claim(store, key(name), "t");
+        let writeLate: () => unknown = () => {};
+        const run = (tx: Tx): void => {
+          writeLate = () => table?.insert(tx, key(name));
+          if (name === "throws") throw new Error("from the callback");
+        };
+        const settlements = [{ key: key(name), token: "t", to: "done", afterMs: HOUR_MS } as const];
+        await store.transaction({ run, settlements, writes: [] }).catch(() => {});
+        const refused = await (async () => writeLate())().then(
+          () => false,
+          () => true,
+        );
+        same(
+          [refused, await table?.count(key(name))],
+          [true, 0],
+          `a refusal and no rows, after one that ${name}`,
+        );
+      }
+    },
+
+    async "keys, tokens and state stay text in a transaction"({ store, other, key }) {
+      const odd = key(`'"\\{,}$1;--`);
+      await claim(store, odd, `t'"\\`);
+      const value = JSON.stringify(`'); \\' "$1" $$`);
+      const settlements = [{ key: odd, token: `t'"\\`, to: "done", afterMs: HOUR_MS } as const];
+      await store.transaction({ run() {}, settlements, writes: [{ key: odd, value }] });
+      same(
+        [await other.readState([odd]), await claim(other, odd, "late")],
+        [[value], "done"],
+        "the state and the claim",
+      );
     },
 
     async "of an old and a new holder, only the new one commits"({ store, other, key }) {

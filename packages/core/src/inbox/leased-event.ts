@@ -1,0 +1,76 @@
+import { HooksError } from "../errors/hooks-error";
+import { type Ending, type Lease, leaseLost } from "../idempotency/lease";
+import { reportIfUnrecognized } from "../receive/unrecognized";
+import type { TakenEvent } from "../store/contract";
+import type { WebhookEvent } from "../verify/webhooks";
+import type { BatchDelivery } from "./handlers";
+import { identify, type Queue } from "./queue";
+import { storedError } from "./retries";
+
+/** One taken event, and the ways in which its lease can end. None of them rejects. */
+export class LeasedEvent<Event extends WebhookEvent> {
+  readonly taken: TakenEvent;
+  readonly lease: Lease;
+  readonly identity: { eventId: string; scope: string | undefined };
+  readonly #queue: Queue<Event, unknown>;
+  #isUnrecognized = false;
+
+  constructor(queue: Queue<Event, unknown>, taken: TakenEvent, lease: Lease) {
+    this.#queue = queue;
+    this.taken = taken;
+    this.lease = lease;
+    this.identity = identify(taken.key);
+  }
+
+  /** Reads the body afresh for each call of a handler, which may have changed the last copy. */
+  read(): BatchDelivery<Event> {
+    const { webhooks, report } = this.#queue;
+    const { eventId, scope } = this.identity;
+    const event = webhooks.readStored(this.taken.body, eventId);
+    if (!this.#isUnrecognized) reportIfUnrecognized(report, event, scope);
+    this.#isUnrecognized = event.type === "unrecognized";
+    return { event, scope, attempt: this.taken.attempts, receivedAt: new Date(this.taken.receivedAtMs) };
+  }
+
+  /** Gives whether the completion was stored. */
+  complete(): Promise<boolean> {
+    return this.#end({ to: "done", afterMs: this.#queue.limits.retentionMs, keepBody: this.#isUnrecognized });
+  }
+
+  fail(error: unknown): Promise<unknown> {
+    const afterMs = this.#queue.retries.delayAfter(this.taken, error);
+    if (afterMs === undefined) return this.#makeDeadLetter(error);
+    return this.#end({ to: "pending", afterMs, error: storedError(error) });
+  }
+
+  /** Its handler never started, so it keeps the attempt and its place in line. */
+  handBack(): Promise<unknown> {
+    return this.#end({ to: "pending", afterMs: 0, unstarted: true });
+  }
+
+  /** Ends the lease as a crash would, for when there is no time to find out which event is to blame. */
+  lapse(): Promise<unknown> {
+    return this.#end({ to: "running", afterMs: 0 });
+  }
+
+  giveUp(): Promise<unknown> {
+    const message = "The worker died or stalled each time it ran this event, also when it ran it alone.";
+    return this.#makeDeadLetter(new HooksError("lease_lost", message));
+  }
+
+  async #makeDeadLetter(cause: unknown): Promise<void> {
+    if (!(await this.#end({ to: "dead", afterMs: 0, error: storedError(cause) }))) return;
+    const message = `An event is a dead letter after ${this.taken.attempts} attempts. Find it with \`inbox.list()\`, then replay or discard it.`;
+    this.#queue.report(new HooksError("dead_letter", message), { kind: "dead_letter", ...this.identity });
+  }
+
+  async #end(ending: Ending): Promise<boolean> {
+    try {
+      if (await this.lease.end(ending)) return true;
+      if (ending.to === "done") throw leaseLost();
+    } catch (error) {
+      this.#queue.report(error, { kind: "store", ...this.identity });
+    }
+    return false;
+  }
+}

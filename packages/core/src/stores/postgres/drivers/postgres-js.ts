@@ -1,0 +1,99 @@
+import { assertOption } from "../../../options/values";
+import { type PostgresDriver, type PostgresQuery, runSteps, SUPPORTED_CLIENTS } from "../driver";
+
+/** The part of a postgres.js `sql` that the store uses. */
+export interface PostgresJsClient<Tx> {
+  /** Runs a transaction. */
+  begin(options: string, run: (tx: Tx) => Promise<void>): Promise<unknown>;
+  /** Takes a connection out of the pool. */
+  reserve(): Promise<{ /** Gives it back. */ release(): void }>;
+  /** The client's settings. */
+  options: { /** The size of its pool. */ max: number };
+}
+
+interface Query {
+  handler(query: Query): void;
+  reject(error: unknown): void;
+  values(): Promise<unknown[]>;
+}
+
+interface Sql {
+  (...values: unknown[]): unknown;
+  unsafe(text: string, values: unknown[], options: { prepare: boolean }): Query;
+  /** From version 4, where it also closes a connection that stays silent. */
+  cancel?(): Promise<void>;
+}
+
+export function isPostgresJs(client: unknown): client is PostgresJsClient<unknown> {
+  return typeof client === "function" && "begin" in client && "typed" in client && "subscribe" in client;
+}
+
+function queryOn(sql: unknown): PostgresQuery {
+  return (text, values, signal) => {
+    // The client's own `prepare: false`, as for PgBouncer, overrules this.
+    const query = (sql as Sql).unsafe(text, values, { prepare: values.length > 0 });
+    signal?.addEventListener("abort", () => cancel(query));
+    return query.values();
+  };
+}
+
+function cancel(work: unknown): void {
+  Promise.resolve((work as Sql).cancel?.()).catch(() => {});
+}
+
+/** Queries are lazy, so each is checked when it is sent and not when it is written. */
+function fence(sql: Sql, assertOpen: () => void): Sql {
+  function fenceQuery(value: unknown): unknown {
+    if (!(value instanceof Promise && "handler" in value)) return value;
+    const query = value as unknown as Query;
+    query.handler = new Proxy(query.handler, {
+      apply(send, _this, [sent]: Query[]) {
+        try {
+          assertOpen();
+        } catch (error) {
+          return sent?.reject(error);
+        }
+        return send(sent as Query);
+      },
+    });
+    return query;
+  }
+  const fenceCallback = (value: unknown): unknown =>
+    typeof value === "function" ? (inner: Sql) => value(fence(inner, assertOpen)) : value;
+  return new Proxy(sql, {
+    apply: (target, _this, values) => fenceQuery(target(...values)),
+    get(target, name) {
+      const member: unknown = Reflect.get(target, name);
+      if (typeof member !== "function") return member;
+      if (name === "unsafe" || name === "file")
+        return (...values: unknown[]) => fenceQuery(member(...values));
+      if (name !== "savepoint" && name !== "begin") return member;
+      return async (...values: unknown[]) => {
+        assertOpen();
+        return member(...values.map(fenceCallback));
+      };
+    },
+  });
+}
+
+/** A driver for postgres.js 3.4 or 4. The `tx` is the `sql` that `sql.begin` gives. */
+export function fromPostgresJs<Tx>(sql: PostgresJsClient<Tx>): PostgresDriver<Tx> {
+  assertOption(
+    isPostgresJs(sql as unknown),
+    `\`fromPostgresJs\` takes the \`sql\` of postgres.js. ${SUPPORTED_CLIENTS}`,
+  );
+  return {
+    poolSize: sql.options.max,
+    query: queryOn(sql),
+    async transaction(steps) {
+      await sql.begin("", (tx) => {
+        steps.signal.addEventListener("abort", () => cancel(tx));
+        return runSteps(steps, fence(tx as Sql, steps.assertOpen) as Tx, queryOn(tx));
+      });
+    },
+    async reserve() {
+      const reserved = await sql.reserve();
+      return { query: queryOn(reserved), release: () => reserved.release() };
+    },
+  };
+}

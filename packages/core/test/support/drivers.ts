@@ -1,0 +1,61 @@
+// Each PostgreSQL client as an application would hand it to the store, and a raw statement on its `tx`.
+import { fromDrizzle, fromKysely, fromPostgresJs } from "@hooks/core/postgres";
+import { sql as drizzleSql } from "drizzle-orm";
+import { drizzle as drizzleOnPg } from "drizzle-orm/node-postgres";
+import { drizzle as drizzleOnPostgresJs } from "drizzle-orm/postgres-js";
+import { CamelCasePlugin, Kysely, sql as kyselySql, ParseJSONResultsPlugin, PostgresDialect } from "kysely";
+import pg from "pg";
+import postgres from "postgres";
+import postgres3 from "postgres3";
+import { inject, onTestFinished } from "vitest";
+
+export function openPool(connectionString = inject("postgresUrl"), options = {}) {
+  const pool = new pg.Pool({ connectionString, ...options });
+  onTestFinished(() => (pool.ending ? undefined : pool.end()));
+  return pool;
+}
+
+function openPostgresJs(connect, url, max) {
+  const sql = connect(url, { max, transform: connect.pascal, onnotice() {} });
+  onTestFinished(() => sql.end({ timeout: 0 }));
+  return sql;
+}
+
+const onPostgresJs = (connect) => ({
+  connect(url, max = 10) {
+    const sql = openPostgresJs(connect, url, max);
+    return { client: fromPostgresJs(sql), query: async (text) => sql.unsafe(text) };
+  },
+  execute: async (tx, text) => tx.unsafe(text),
+});
+
+function onPool(wrap) {
+  return (url, max = 10) => {
+    const pool = openPool(url, { max }).on("error", () => {});
+    return { client: wrap(pool), query: (text) => pool.query(text) };
+  };
+}
+
+export const executeOnDrizzle = async (tx, text) => tx.execute(drizzleSql.raw(text));
+
+/** `connect` gives what `postgresStore` takes, and a way for the application to use the same pool. */
+export const DRIVERS = {
+  pg: { connect: onPool((pool) => pool), execute: (tx, text) => tx.query(text) },
+  "postgres.js": onPostgresJs(postgres),
+  "postgres.js 3": onPostgresJs(postgres3),
+  Kysely: {
+    connect: onPool((pool) => {
+      const plugins = [new CamelCasePlugin(), new ParseJSONResultsPlugin()];
+      return fromKysely(new Kysely({ dialect: new PostgresDialect({ pool }), plugins }));
+    }),
+    execute: (tx, text) => kyselySql.raw(text).execute(tx),
+  },
+  Drizzle: { connect: onPool((pool) => fromDrizzle(drizzleOnPg(pool))), execute: executeOnDrizzle },
+  "Drizzle on postgres.js": {
+    connect(url, max = 10) {
+      const sql = openPostgresJs(postgres3, url, max);
+      return { client: fromDrizzle(drizzleOnPostgresJs(sql)), query: async (text) => sql.unsafe(text) };
+    },
+    execute: executeOnDrizzle,
+  },
+};
