@@ -65,7 +65,7 @@ export class Connections {
     opening: readonly string[],
     text: string,
     values: (string | Uint8Array)[],
-    signal = new AbortController().signal,
+    signal: AbortSignal = new AbortController().signal,
   ): Promise<readonly unknown[]> {
     let rows: readonly unknown[] = [];
     const steps: PostgresTransaction<unknown> = {
