@@ -1,8 +1,11 @@
-import { beforeAll, describe, expect, test } from "vitest";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { startPostgres } from "../../../core/test/support/servers.mjs";
 import { deliverySuite } from "../frameworks/deliveries";
 import { overHttp } from "../frameworks/transport";
 import { expectScenario, SCENARIO_FILES } from "../scenario";
-import { installed, newProject, pack, run, serve } from "../support";
+import { installed, newProject, pack, ROOT, readJson, run, serve } from "../support";
 
 const node = (major: number) => [installed(`node${major}/bin/node`)];
 const DENO_PERMISSIONS = ["--allow-net=127.0.0.1", "--allow-env", "--allow-read=."];
@@ -27,7 +30,10 @@ const RUNTIMES = [
 
 let project: string;
 beforeAll(async () => {
-  project = await newProject(await pack());
+  project = await newProject([
+    ...(await pack()),
+    `pg@${readJson(ROOT, "node_modules/pg/package.json").version}`,
+  ]);
 });
 
 describe.each(RUNTIMES)("$name", ({ command, version, server }) => {
@@ -48,4 +54,21 @@ describe.each(RUNTIMES)("$name", ({ command, version, server }) => {
 test.each([22, 24])("the SQLite store conforms over node:sqlite on Node %i", async (major) => {
   const report = await run([...node(major), "--test", "--test-reporter=tap", "node-sqlite.mjs"], project);
   expect(report).toMatch(/^# pass \d{2,}\n# fail 0$/m);
+});
+
+test("on Bun, the stores conform over bun:sqlite and pg, and refuse Bun.SQL", async () => {
+  const server = await startPostgres();
+  onTestFinished(server.stop);
+  const report = ["--reporter=junit", "--reporter-outfile=bun.xml"];
+  const command = [
+    installed("bun/bin/bun.exe"),
+    "test",
+    "--timeout=60000",
+    ...report,
+    "./bun-stores.test.mjs",
+  ];
+  await run(command, project, { POSTGRES_URL: server.url });
+  expect(readFileSync(join(project, "bun.xml"), "utf8")).toMatch(
+    /<testsuites [^>]*tests="\d{2,}" [^>]*failures="0"/,
+  );
 });

@@ -1,6 +1,6 @@
 import { finchnodeEvent, signFinchnode } from "@hooks/finchnode/testing";
 import { Miniflare } from "miniflare";
-import { beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { bundleForEdge, WORKERD } from "../bundle";
 import { deliverySuite } from "../frameworks/deliveries";
 import { overHttp } from "../frameworks/transport";
@@ -8,10 +8,11 @@ import { startProviders } from "../scenario";
 import { newProject, pack, type Server } from "../support";
 
 let providers: Awaited<ReturnType<typeof startProviders>>;
+let project: string;
 let script: string;
 
 beforeAll(async () => {
-  const project = await newProject(await pack());
+  project = await newProject(await pack());
   providers = await startProviders();
   const define = { GIVEN: JSON.stringify(providers.given) };
   ({ script } = await bundleForEdge(project, WORKERD, { entryPoints: ["worker.mjs"], define }));
@@ -80,3 +81,50 @@ describe("workerd", () => {
 describe.each([[[]], [["nodejs_compat"]]])("workerd as a server, with the flags %j", (flags) =>
   deliverySuite(async (observerUrl) => overHttp(await startWorker(observerUrl, flags))),
 );
+
+test.for([[[]], [["nodejs_compat"]]])(
+  "eight deliveries at once into one inbox whose store waits all get 200, with the flags %j",
+  async ([flags]) => {
+    const { url, close } = await startWorker("", flags);
+    onTestFinished(async () => void (await close()));
+    const { secret } = providers.given.finchnode;
+    const deliver = async () => {
+      const signed = await signFinchnode(finchnodeEvent("records.updated"), { secret });
+      return (await fetch(`${url}/waiting-inbox`, { method: "POST", ...signed })).status;
+    };
+    expect(await Promise.all(Array.from({ length: 8 }, deliver))).toEqual(Array(8).fill(200));
+    expect(await (await fetch(`${url}/waiting-status`)).json()).toMatchObject({ pending: 8 });
+  },
+);
+
+describe("SQLite on workerd", () => {
+  let get: (path: string) => Promise<unknown>;
+  beforeAll(async () => {
+    const options = { entryPoints: ["durable-object.mjs"], external: ["cloudflare:workers"] };
+    const { script: contents } = await bundleForEdge(project, WORKERD, options);
+    const miniflare = new Miniflare({
+      modules: [{ type: "ESModule", path: "worker.mjs", contents }],
+      compatibilityDate: "2026-04-26",
+      durableObjects: { CHECKS: { className: "Checks", useSQLite: true } },
+      d1Databases: ["D1"],
+      host: "127.0.0.1",
+      cf: false,
+    });
+    const url = await miniflare.ready;
+    get = async (path) => (await fetch(new URL(path, url))).json();
+    return () => miniflare.dispose();
+  });
+
+  test("a Durable Object conforms", async () => {
+    const outcomes = Object.entries((await get("/conformance")) as object);
+    expect(outcomes.length).toBeGreaterThan(20);
+    expect(outcomes.filter(([, outcome]) => outcome !== "passed")).toEqual([]);
+  });
+
+  test("a D1 binding is refused with the list of what is supported", async () => {
+    expect(await get("/d1")).toEqual({
+      code: "invalid_option",
+      message: expect.stringMatching(/better-sqlite3.*fromDurableObject/),
+    });
+  });
+});
