@@ -100,11 +100,13 @@ test.for([[[]], [["nodejs_compat"]]])(
 describe("SQLite on workerd", () => {
   let get: (path: string) => Promise<unknown>;
   beforeAll(async () => {
-    const options = { entryPoints: ["durable-object.mjs"], external: ["cloudflare:workers"] };
+    const options = { entryPoints: ["durable-object.mjs"], external: ["cloudflare:workers", "node:*"] };
     const { script: contents } = await bundleForEdge(project, WORKERD, options);
     const miniflare = new Miniflare({
       modules: [{ type: "ESModule", path: "worker.mjs", contents }],
       compatibilityDate: "2026-04-26",
+      // The testing entry loads `node:http`. The store needs no flag, as the example shows.
+      compatibilityFlags: ["nodejs_compat"],
       durableObjects: { CHECKS: { className: "Checks", useSQLite: true } },
       d1Databases: ["D1"],
       host: "127.0.0.1",

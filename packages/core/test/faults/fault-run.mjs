@@ -57,11 +57,18 @@ export async function faultRun({ kind, events, rounds, upgrade = true, seed = 1,
     }
   }
 
-  async function start(release) {
+  async function start({ release, batchSize }) {
     const { config, network } = await database.connect();
     const options = { leaseMs: LEASE_MS };
-    const replica = await startReplica({ database: config, mode: "inbox", work: true, options, release });
-    everyReplica.push(Object.assign(replica, { release, network, isUp: true, faults: [] }));
+    const replica = await startReplica({
+      database: config,
+      mode: "inbox",
+      work: true,
+      options,
+      release,
+      batchSize,
+    });
+    everyReplica.push(Object.assign(replica, { release, batchSize, network, isUp: true, faults: [] }));
     if (network) replica.usePool({ connections: 2, queryMs: 20, forMs: limitMs });
     return replica;
   }
@@ -70,7 +77,7 @@ export async function faultRun({ kind, events, rounds, upgrade = true, seed = 1,
     replica.isUp = false;
     await replica.kill();
     await replica.network?.close();
-    const fresh = await start(replica.release);
+    const fresh = await start(replica);
     replicas[replicas.indexOf(replica)] = fresh;
     return fresh;
   }
@@ -135,10 +142,10 @@ export async function faultRun({ kind, events, rounds, upgrade = true, seed = 1,
       replica.usePool({ connections: 10, queryMs: 1.5 * LEASE_MS, forMs: LEASE_MS });
       await sleep(1.5 * LEASE_MS);
     },
-    // As a deploy does it: the new replica is up before the old one is told to stop.
+    // As a deploy does it: the new replica is up before the old one is told to stop. One works in batches.
     async upgrade() {
       const index = replicas.findIndex(({ release }) => release);
-      const [old, fresh] = [replicas[index], await start()];
+      const [old, fresh] = [replicas[index], await start({ batchSize: index === 1 ? 10 : undefined })];
       replicas[index] = fresh;
       await expectRecovery(fresh);
       old.signal("SIGTERM");
@@ -204,7 +211,7 @@ export async function faultRun({ kind, events, rounds, upgrade = true, seed = 1,
   }
 
   try {
-    for (let n = 0; n < database.replicas; n++) replicas.push(await start(released));
+    for (let n = 0; n < database.replicas; n++) replicas.push(await start({ release: released }));
     await Promise.all([strike(), ...Array.from({ length: SENDERS }, send)]);
     await untilFinishedOrStuck();
     const longest = waits.takeLongest();

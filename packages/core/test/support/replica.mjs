@@ -5,11 +5,11 @@ import { importFrom } from "../../../../scripts/released.mjs";
 import { acme } from "./acme.mjs";
 import { monotonicMs } from "./processes.mjs";
 
-const { database, mode, port = 0, work, options, release } = JSON.parse(process.argv[2]);
+const { database, mode, port = 0, work, options, release, batchSize } = JSON.parse(process.argv[2]);
 
 /** `release` is the folder of another release's packages. */
 const load = (entry) => (release ? importFrom(release, entry) : import(entry));
-const [{ createInbox, createReceiver }, { toNodeHandler }, { defineWebhooks }] = await Promise.all(
+const [{ createInbox, createReceiver, inBatches }, { toNodeHandler }, { defineWebhooks }] = await Promise.all(
   ["@hooks/core", "@hooks/core/node", "@hooks/core/provider"].map(load),
 );
 
@@ -21,7 +21,8 @@ const connect = {
     ]);
     return {
       store: sqliteStore(new Database(file)),
-      insert: (tx, id) => tx.prepare("INSERT INTO effects VALUES (?)").run(id),
+      insert: (tx, ids) =>
+        tx.prepare("INSERT INTO effects SELECT value FROM json_each(?)").run(JSON.stringify(ids)),
     };
   },
   async postgres({ url, schema, idleTimeoutMs }) {
@@ -29,8 +30,10 @@ const connect = {
     const pool = new Pool({ connectionString: url });
     return {
       store: postgresStore(pool, { schema, idleTimeoutMs }),
-      insert: (tx, id, ms = 0) =>
-        tx.query(`INSERT INTO ${schema}.effects SELECT $1 FROM pg_sleep(${ms / 1000})`, [id]),
+      insert: (tx, ids, ms) =>
+        tx.query(`INSERT INTO ${schema}.effects SELECT unnest($1::text[]) FROM pg_sleep(${ms / 1000})`, [
+          ids,
+        ]),
       // With a time limit of its own, or a half-open connection would be the application's for good.
       ownQuery: (ms) => pool.query({ text: `SELECT pg_sleep(${ms / 1000})`, query_timeout: ms + 2000 }),
     };
@@ -43,20 +46,42 @@ const connect = {
 const { store, insert, ownQuery = sleep } = await connect[database.kind](database);
 const die = () => process.kill(process.pid, "SIGKILL");
 
-async function handler(event, { transaction }) {
-  const attempt = { key: event.key, startedAt: monotonicMs(), committed: false };
+async function prepare(event) {
+  if (event.announce) await new Promise((resolve) => process.send({ started: event.id }, resolve));
+  if (event.type === "poison") die();
+  if (event.workMs) await sleep(event.workMs);
+  if (event.queryMs) await ownQuery(event.queryMs);
+}
+
+async function handleAll(events, { transaction }) {
+  const attempt = { startedAt: monotonicMs(), committed: false };
   try {
-    if (event.announce) await new Promise((resolve) => process.send({ started: event.id }, resolve));
-    if (event.type === "poison") die();
-    if (event.workMs) await sleep(event.workMs);
-    if (event.queryMs) await ownQuery(event.queryMs);
+    await Promise.all(events.map(prepare));
     attempt.endedAt = monotonicMs();
-    if (insert) await transaction((tx) => insert(tx, event.id, event.insertMs));
+    const pauseMs = Math.max(...events.map(({ insertMs = 0 }) => insertMs));
+    if (insert)
+      await transaction((tx) =>
+        insert(
+          tx,
+          events.map(({ id }) => id),
+          pauseMs,
+        ),
+      );
     attempt.committed = true;
   } finally {
-    if (event.key) process.send({ attempt: { endedAt: monotonicMs(), ...attempt } });
+    for (const key of new Set(events.flatMap((event) => event.key ?? [])))
+      process.send({ attempt: { key, endedAt: monotonicMs(), ...attempt } });
   }
 }
+
+const handleBatch = (deliveries, context) =>
+  handleAll(
+    deliveries.map(({ event }) => event),
+    context,
+  );
+const handler = batchSize
+  ? inBatches(handleBatch, { size: batchSize })
+  : (event, context) => handleAll([event], context);
 
 async function keepQuerying(ms, until) {
   while (Date.now() < until) await ownQuery(ms).catch(() => sleep(ms));
