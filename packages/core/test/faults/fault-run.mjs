@@ -178,8 +178,8 @@ export async function faultRun({ kind, events, rounds, upgrade = true, seed = 1,
       await steps[name](target);
       if (name === "calm") continue;
       tally.faults[name] = (tally.faults[name] ?? 0) + 1;
-      // Half-open connections stay in a pool until they are next used.
-      const to = monotonicMs() + (name === "halfOpen" ? MAX_RECOVERY_MS : 0);
+      // A thawed worker starts what it had taken, and half-open connections stay in a pool until next used.
+      const to = monotonicMs() + (name === "halfOpen" ? MAX_RECOVERY_MS : LEASE_MS);
       // A crash meets every replica, and so does a process that freezes with SQLite's lock.
       for (const replica of name === "crash" || !target.network ? replicas : [target])
         replica.faults.push({ from, to });
