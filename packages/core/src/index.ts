@@ -20,6 +20,7 @@ export type { CatchUp, PositionOptions } from "./catch-up/catch-up";
 export type { CheckedFact, CheckReport } from "./check/checklist";
 export { HooksError, type HooksErrorCode, type HooksErrorFields } from "./errors/hooks-error";
 export { permanent } from "./errors/permanent";
+export { type RedactedError, redactError } from "./errors/redact";
 export type { ErrorContext, OnError } from "./errors/report";
 export type { ClientOptions, TokenSource } from "./http/api";
 export type { Fetch } from "./http/fetch";
@@ -33,7 +34,7 @@ export {
   type InboxHandler,
   inBatches,
 } from "./inbox/handlers";
-export type { EventRef, HeldEvent, InboxControls, InboxStatus } from "./inbox/held-events";
+export type { DoneEvent, EventRef, HeldEvent, InboxControls, InboxStatus } from "./inbox/held-events";
 export {
   createInbox,
   type DrainOptions,
@@ -46,6 +47,8 @@ export type { RetryOptions } from "./inbox/retries";
 export { createMirror } from "./mirror/mirror";
 export type { MirrorSource } from "./mirror/source";
 export type { Mirror, MirrorOptions, MirrorStatus, SyncResult } from "./mirror/types";
+export type * from "./observe/facts";
+export type * from "./observe/observer";
 export type { Endpoint, EndpointOptions, HandlerContext } from "./receive/endpoint";
 export type { Answer, BodyCollector, Incoming } from "./receive/incoming";
 export { createReceiver, type PlainReceiverOptions, type ReceiverOptions } from "./receive/receiver";

@@ -110,10 +110,14 @@ export class HooksError extends Error {
   }
 }
 
+/** An error's name or code, if it is one plain word. */
+export function safeProperty(error: unknown, name: "name" | "code"): string | undefined {
+  const word = propertyOf(error, name);
+  return typeof word === "string" && /^[\w.-]{1,64}$/.test(word) ? word : undefined;
+}
+
 /** Names a foreign error by its class and code alone, because its message may quote private input. */
 export function errorLabel(error: unknown): string {
-  const words = [propertyOf(error, "name"), propertyOf(error, "code")].filter(
-    (word) => typeof word === "string" && /^[\w.-]{1,64}$/.test(word),
-  );
+  const words = [safeProperty(error, "name"), safeProperty(error, "code")].filter(Boolean);
   return words.join(" ") || `a thrown ${typeof error}`;
 }

@@ -1,4 +1,6 @@
-import { errorLabel, HooksError, propertyOf } from "./hooks-error";
+import type { Audience } from "../observe/audience";
+import { errorLabel, HooksError } from "./hooks-error";
+import { redactError } from "./redact";
 
 /** Where an error came from. */
 export interface ErrorContext {
@@ -23,23 +25,12 @@ export type Report = (error: unknown, context: Omit<ErrorContext, "name">) => vo
 const QUIET_MS = 60_000;
 const MAX_KINDS = 100;
 
-function stackFrames(error: unknown): string {
-  const [stack, message] = [propertyOf(error, "stack"), propertyOf(error, "message")];
-  if (typeof stack !== "string" || typeof message !== "string") return "";
-  // The stack repeats the message, and lines of a message can look like frames.
-  const frames = stack.replace(message, "").split("\n").slice(1);
-  return frames
-    .filter((line) => /^\s+at .*(:\d+\)?|\))$/.test(line))
-    .map((line) => `\n${line}`)
-    .join("");
-}
-
 /** What may be shown of any error: our own message, or only the name and code of someone else's. */
 export function safeSummary(error: unknown): string {
   return error instanceof HooksError ? `${error.code}: ${error.message}` : errorLabel(error);
 }
 
-function throttledLog(): OnError {
+export function throttledLog(): (error: unknown, context: { kind: string; name: string }) => void {
   const kinds = new Map<string, { loggedAt: number; skipped: number }>();
   return (error, { kind, name }) => {
     const key = `${kind} ${kinds.size < MAX_KINDS ? errorLabel(error) : ""}`;
@@ -50,17 +41,19 @@ function throttledLog(): OnError {
     }
     kinds.set(key, { loggedAt: Date.now(), skipped: 0 });
     const skipped = last?.skipped ? ` (and ${last.skipped} like it since the last line)` : "";
-    const frames =
-      error instanceof HooksError ? "" : ` (pass \`onError\` to see its message)${stackFrames(error)}`;
+    const { message, stack } = redactError(error);
+    const hint = message === undefined && kind !== "observer" ? " (pass `onError` to see its message)" : "";
+    const frames = stack ? `${hint}\n${stack}` : hint;
     console.error(`[hooks] ${JSON.stringify(name)} ${kind}: ${safeSummary(error)}${skipped}${frames}`);
   };
 }
 
 /** Wraps `onError` so that its own failure is logged, and breaks nothing. */
-export function reporter(name: string, onError?: OnError): Report {
+export function reporter(name: string, onError?: OnError, audience?: Audience): Report {
   const log = throttledLog();
   return async (error, where) => {
     const context = { ...where, name };
+    audience?.tell({ type: "error", ...context, error: redactError(error) });
     try {
       await (onError ?? log)(error, context);
     } catch (failure) {

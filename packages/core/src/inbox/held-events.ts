@@ -1,3 +1,4 @@
+import type { OperatorFact } from "../observe/facts";
 import { refuseUnknownOptions } from "../options/names";
 import { assertOption, nonBlank } from "../options/values";
 import type { EventEdit, EventQuery, StoredEvent } from "../store/contract";
@@ -24,6 +25,18 @@ export interface HeldEvent<Event> {
   error: string | undefined;
 }
 
+/** An event of which only the id is left, until `retentionMs` has passed. */
+export interface DoneEvent {
+  /** The event's id. */
+  id: string;
+  /** Its tenant. */
+  scope: string | undefined;
+  /** It was handled, or else discarded or purged. A copy of it is acknowledged and dropped. */
+  status: "done";
+  /** Its body has been erased. */
+  event?: undefined;
+}
+
 /** Names a held event: its id, or an object with its id and scope, such as a {@link HeldEvent}. */
 export type EventRef = string | { id: string; scope?: string | undefined };
 
@@ -43,10 +56,10 @@ export interface InboxStatus {
 export interface InboxControls<Event> {
   /** Counts the inbox's events. */
   status(): Promise<InboxStatus>;
-  /** Goes through the dead letters, or with `"unrecognized"` the events that were kept for an upgrade. */
-  list(status?: "dead" | "unrecognized"): AsyncIterable<HeldEvent<Event>>;
-  /** Gives one event, or `undefined` if it is unknown or its body has been erased. */
-  inspect(event: EventRef): Promise<HeldEvent<Event> | undefined>;
+  /** Goes through the events of one status, by tenant and id. By default those are the dead letters. */
+  list(status?: HeldEvent<Event>["status"]): AsyncIterable<HeldEvent<Event>>;
+  /** Gives one event in any state, or `undefined` if it never arrived or its id has expired. */
+  inspect(event: EventRef): Promise<HeldEvent<Event> | DoneEvent | undefined>;
   /** Queues a dead letter or a kept event afresh. Gives `false` if it is neither. */
   replay(event: EventRef): Promise<boolean>;
   /** Erases a dead letter or a kept event. Its id still counts as seen. Gives `false` if it is neither. */
@@ -60,12 +73,13 @@ export interface InboxControls<Event> {
 }
 
 const PAGE_SIZE = 200;
+const LISTED = ["pending", "running", "dead", "unrecognized"];
 
 export function inboxControls<Event extends WebhookEvent, Tx>(
   inbox: Queue<Event, Tx>,
   onReplay: () => void,
 ): InboxControls<Event> {
-  const { id: queue, name, store, webhooks } = inbox;
+  const { id: queue, name, store, webhooks, audience } = inbox;
   const { retentionMs } = inbox.limits;
 
   function keyOf(ref: EventRef): string {
@@ -95,8 +109,10 @@ export function inboxControls<Event extends WebhookEvent, Tx>(
     }
   }
 
-  async function edit(keys: string[], change: EventEdit): Promise<number> {
-    return keys.length === 0 ? 0 : store.editEvents(keys, change);
+  async function edit(keys: string[], change: EventEdit, type?: OperatorFact["type"]): Promise<number> {
+    const edited = keys.length === 0 ? 0 : await store.editEvents(keys, change);
+    if (type && edited > 0) for (const key of keys) audience?.tell({ type, name, ...identify(key) });
+    return edited;
   }
 
   return {
@@ -105,20 +121,23 @@ export function inboxControls<Event extends WebhookEvent, Tx>(
       return { pending, oldestPendingMs: Math.max(0, Math.round(oldestPendingMs ?? 0)), running, dead };
     },
     async *list(status = "dead") {
-      assertOption(status === "dead" || status === "unrecognized", '`list` takes "dead" or "unrecognized".');
-      for await (const page of pages({ status: status === "dead" ? "dead" : "done" })) yield* page.map(held);
+      assertOption(LISTED.includes(status), '`list` takes "pending", "running", "dead" or "unrecognized".');
+      for await (const page of pages({ status: status === "unrecognized" ? "done" : status }))
+        yield* page.map(held);
     },
     async inspect(ref) {
       const key = keyOf(ref);
       const [event] = await store.findEvents({ queue, key, after: "", limit: 1 });
-      return event && held(event);
+      if (event) return held(event);
+      const { eventId: id, scope } = identify(key);
+      return (await store.isCompleted(key)) ? { id, scope, status: "done" } : undefined;
     },
     async replay(ref) {
-      const replayed = await edit([keyOf(ref)], { action: "replay" });
+      const replayed = await edit([keyOf(ref)], { action: "replay" }, "replayed");
       onReplay();
       return replayed > 0;
     },
-    discard: async (ref) => (await edit([keyOf(ref)], { action: "discard", retentionMs })) > 0,
+    discard: async (ref) => (await edit([keyOf(ref)], { action: "discard", retentionMs }, "discarded")) > 0,
     async purge(target) {
       refuseUnknownOptions("purge", target, { subject: true, scope: true });
       const purge = new Purge(inbox, nonBlank("subject", target.subject).trim());
@@ -130,7 +149,7 @@ export function inboxControls<Event extends WebhookEvent, Tx>(
           const action = purge.actionFor(stored);
           if (action) keys[action].push(stored.key);
         }
-        purged += await edit(keys.purge, { action: "purge", retentionMs });
+        purged += await edit(keys.purge, { action: "purge", retentionMs }, "purged");
         await edit(keys.erase_error, { action: "erase_error" });
       }
       return purged;

@@ -193,7 +193,7 @@ onStores(TRANSACTIONAL, (create) => {
     const handler = vi.fn();
     await upgraded.drain(handler);
     expect(handler.mock.calls.map(([event]) => event.type)).toEqual(["novel"]);
-    expect(await upgraded.inspect("kept")).toBeUndefined();
+    expect(await upgraded.inspect("kept")).toEqual({ id: "kept", status: "done" });
   });
 
   test("a purge erases a subject's bodies and errors, but not its pending deletion request", async () => {

@@ -8,6 +8,7 @@ import {
   type Endpoint,
   type EndpointOptions,
   endpointSettings,
+  type Verified,
 } from "../receive/endpoint";
 import type { TransactionalStore } from "../store/contract";
 import { escapePart } from "../store/keys";
@@ -109,6 +110,7 @@ export function createInbox<Event extends WebhookEvent, Tx>(
     backoffMs: true,
   });
   const settings = endpointSettings(options);
+  const { name, audience } = settings;
   const { webhooks } = options;
   const store = wrapStore(options.store);
   store.assertTransactional("The inbox");
@@ -169,21 +171,32 @@ export function createInbox<Event extends WebhookEvent, Tx>(
     });
   }
 
-  const endpoint = createEndpoint(options, settings, async ({ event, key, scope, body }) => {
-    await store.enqueue({
-      key,
-      queue: queue.id,
-      body,
-      orderKey: orderKeyOf(event, scope),
-      tenant: scope && escapePart(scope),
-    });
+  /** Gives whether the event is new. */
+  function enqueue({ event, key, scope, body }: Verified<Event>, trace?: string): Promise<boolean> {
+    const orderKey = orderKeyOf(event, scope);
+    return store.enqueue({ key, queue: queue.id, body, orderKey, tenant: scope && escapePart(scope), trace });
+  }
+
+  const endpoint = createEndpoint(options, settings, async (delivery) => {
+    if (audience === undefined) {
+      await enqueue(delivery);
+    } else {
+      const { event, scope } = delivery;
+      const about = { eventId: event.id, scope, eventType: event.type };
+      const isNew = await audience.wrap({ type: "enqueue", name, events: [about] }, (trace) =>
+        enqueue(delivery, trace),
+      );
+      audience.tell({ type: isNew ? "received" : "duplicate", name, ...about });
+    }
     wakeWorkers();
     return ACCEPTED;
   });
+  const controls = inboxControls(queue, wakeWorkers);
+  const stopWatching = audience?.watch({ type: "inbox", name, status: controls.status });
 
   return {
     ...endpoint,
-    ...inboxControls(queue, wakeWorkers),
+    ...controls,
     work(handler, work = {}) {
       refuseUnknownOptions("work", work, { concurrency: true, signal: true, pollMs: true });
       return run(newWorker(handler, work), work.signal, wholeNumber("pollMs", work.pollMs ?? 250));
@@ -202,6 +215,7 @@ export function createInbox<Event extends WebhookEvent, Tx>(
     },
     async close() {
       closed = true;
+      stopWatching?.();
       for (const worker of workers.keys()) worker.stop();
       await Promise.allSettled([endpoint.close(), ...workers.values()]);
     },

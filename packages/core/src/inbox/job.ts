@@ -50,6 +50,7 @@ export class Job<Event extends WebhookEvent, Tx> {
     if (outcome.failed) this.#queue.report(outcome.error, { kind: "handler", ...lone?.identity });
     if (outcome.committed) {
       ledger.handled(events.length);
+      if (this.#queue.audience) for (const event of events) event.tellHandled();
     } else if (lone && outcome.failed) {
       ledger.failed(1);
       ledger.track(lone.fail(outcome.error));
@@ -81,7 +82,7 @@ export class Job<Event extends WebhookEvent, Tx> {
   }
 
   #attemptOn(events: readonly LeasedEvent<Event>[]): Promise<Outcome<unknown>> {
-    const { limits, report, webhooks, deletionRequests } = this.#queue;
+    const { name, limits, report, audience, webhooks, deletionRequests } = this.#queue;
     const requests: DeletionRequest[] = [];
     const leases = events.map(({ lease }) => lease);
     this.#attempt = new Attempt<Tx, unknown>(leases, limits, report, (attempt) => {
@@ -92,13 +93,19 @@ export class Job<Event extends WebhookEvent, Tx> {
         return delivery;
       });
       for (const request of requests) deletionRequests.add(request);
-      if (typeof this.#handler !== "function") return this.#handler.handle(deliveries, attempt.context({}));
-      const { event, scope, attempt: number, receivedAt } = deliveries[0] as BatchDelivery<Event>;
-      return this.#handler(event, attempt.context({ scope, attempt: number, receivedAt }));
+      if (audience === undefined) return this.#call(deliveries, attempt);
+      const work = { type: "work" as const, name, events: events.map((event) => event.describe()) };
+      return audience.wrap(work, () => this.#call(deliveries, attempt), attempt.outcome);
     });
     return this.#attempt.outcome.then((outcome) => {
       for (const request of requests) deletionRequests.delete(request);
       return outcome;
     });
+  }
+
+  #call(deliveries: BatchDelivery<Event>[], attempt: Attempt<Tx, unknown>): unknown {
+    if (typeof this.#handler !== "function") return this.#handler.handle(deliveries, attempt.context({}));
+    const { event, scope, attempt: number, receivedAt } = deliveries[0] as BatchDelivery<Event>;
+    return this.#handler(event, attempt.context({ scope, attempt: number, receivedAt }));
   }
 }

@@ -1,5 +1,7 @@
 import { HooksError } from "../errors/hooks-error";
+import { redactError } from "../errors/redact";
 import { type Ending, type Lease, leaseLost } from "../idempotency/lease";
+import type { WorkEvent } from "../observe/observer";
 import { reportIfUnrecognized } from "../receive/unrecognized";
 import type { TakenEvent } from "../store/contract";
 import type { WebhookEvent } from "../verify/webhooks";
@@ -13,7 +15,8 @@ export class LeasedEvent<Event extends WebhookEvent> {
   readonly lease: Lease;
   readonly identity: { eventId: string; scope: string | undefined };
   readonly #queue: Queue<Event, unknown>;
-  #isUnrecognized = false;
+  /** Known once the body has been read. */
+  #type: string | undefined;
 
   constructor(queue: Queue<Event, unknown>, taken: TakenEvent, lease: Lease) {
     this.#queue = queue;
@@ -27,20 +30,30 @@ export class LeasedEvent<Event extends WebhookEvent> {
     const { webhooks, report } = this.#queue;
     const { eventId, scope } = this.identity;
     const event = webhooks.readStored(this.taken.body, eventId);
-    if (!this.#isUnrecognized) reportIfUnrecognized(report, event, scope);
-    this.#isUnrecognized = event.type === "unrecognized";
+    if (this.#type === undefined) reportIfUnrecognized(report, event, scope);
+    this.#type = event.type;
     return { event, scope, attempt: this.taken.attempts, receivedAt: new Date(this.taken.receivedAtMs) };
   }
 
   /** Gives whether the completion was stored. */
   complete(): Promise<boolean> {
-    return this.#end({ to: "done", afterMs: this.#queue.limits.retentionMs, keepBody: this.#isUnrecognized });
+    return this.#end({
+      to: "done",
+      afterMs: this.#queue.limits.retentionMs,
+      keepBody: this.#type === "unrecognized",
+    });
   }
 
-  fail(error: unknown): Promise<unknown> {
+  async fail(error: unknown): Promise<void> {
     const afterMs = this.#queue.retries.delayAfter(this.taken, error);
     if (afterMs === undefined) return this.#makeDeadLetter(error);
-    return this.#end({ to: "pending", afterMs, error: storedError(error) });
+    if (!(await this.#end({ to: "pending", afterMs, error: storedError(error) }))) return;
+    this.#queue.audience?.tell({
+      type: "retried",
+      ...this.#about(),
+      error: redactError(error),
+      delayMs: afterMs,
+    });
   }
 
   /** Its handler never started, so it keeps the attempt and its place in line. */
@@ -58,15 +71,39 @@ export class LeasedEvent<Event extends WebhookEvent> {
     return this.#makeDeadLetter(new HooksError("lease_lost", message));
   }
 
+  describe(): WorkEvent {
+    const { name: _, ...about } = this.#about();
+    return { ...about, trace: this.taken.trace };
+  }
+
+  tellHandled(): void {
+    this.#queue.audience?.tell({
+      type: "handled",
+      ...this.#about(),
+      ageMs: Math.max(0, Math.round(Date.now() - this.taken.receivedAtMs)),
+    });
+  }
+
+  #about(): { name: string; eventId: string; scope: string | undefined; eventType: string; attempt: number } {
+    const { name, webhooks } = this.#queue;
+    const { eventId, scope } = this.identity;
+    const eventType = this.#type ?? webhooks.readStored(this.taken.body, eventId).type;
+    return { name, eventId, scope, eventType, attempt: this.taken.attempts };
+  }
+
   async #makeDeadLetter(cause: unknown): Promise<void> {
     if (!(await this.#end({ to: "dead", afterMs: 0, error: storedError(cause) }))) return;
+    this.#queue.audience?.tell({ type: "dead", ...this.#about(), error: redactError(cause) });
     const message = `An event is a dead letter after ${this.taken.attempts} attempts. Find it with \`inbox.list()\`, then replay or discard it.`;
     this.#queue.report(new HooksError("dead_letter", message), { kind: "dead_letter", ...this.identity });
   }
 
   async #end(ending: Ending): Promise<boolean> {
     try {
-      if (await this.lease.end(ending)) return true;
+      if (await this.lease.end(ending)) {
+        if (ending.to === "done") this.tellHandled();
+        return true;
+      }
       if (ending.to === "done") throw leaseLost();
     } catch (error) {
       this.#queue.report(error, { kind: "store", ...this.identity });

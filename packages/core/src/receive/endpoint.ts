@@ -8,6 +8,8 @@ import {
   type ClaimOptions,
   claimLimits,
 } from "../idempotency/attempt";
+import { Audience } from "../observe/audience";
+import type { Observers } from "../observe/observer";
 import type { OptionNames } from "../options/names";
 import { assertOption, nonBlank, wholeNumber } from "../options/values";
 import { encodeKey } from "../store/keys";
@@ -34,6 +36,8 @@ export interface EndpointOptions<Event extends WebhookEvent> extends ClaimOption
   scope?: ScopeFunction;
   /** Hears of refusals, unrecognized events, failures and dead letters. */
   onError?: OnError;
+  /** Hears what happens to each delivery, and can wrap handlers in spans. */
+  observer?: Observers;
   /** Larger bodies get 413. Default: 1 MiB. */
   maxBodyBytes?: number;
   /** The most verified deliveries to hold at once; further ones get 503. Default: 2,048. */
@@ -50,6 +54,7 @@ export const ENDPOINT_OPTIONS: OptionNames<EndpointOptions<WebhookEvent>> = {
   name: true,
   scope: true,
   onError: true,
+  observer: true,
   maxBodyBytes: true,
   maxInFlight: true,
   deadlineMs: true,
@@ -77,6 +82,7 @@ export interface EndpointSettings {
   name: string;
   limits: ClaimLimits;
   report: Report;
+  audience: Audience | undefined;
 }
 
 /** What has been learnt of a delivery so far. */
@@ -118,17 +124,19 @@ export function endpointSettings<Event extends WebhookEvent>(
   );
   const name = nonBlank("name", options.name ?? webhooks.name);
   assertOption(name.length <= 100, "`name` must be at most 100 characters.");
+  const audience = Audience.of(options.observer, name);
   return {
     name,
+    audience,
     limits: claimLimits(options, webhooks.retryPolicy.windowMs),
-    report: reporter(name, options.onError),
+    report: reporter(name, options.onError, audience),
   };
 }
 
 /** The one pipeline: read, verify, admit, then `accept`, with an answer before the provider's deadline. */
 export function createEndpoint<Event extends WebhookEvent>(
   options: EndpointOptions<Event>,
-  { name, report }: EndpointSettings,
+  { name, report, audience }: EndpointSettings,
   accept: (delivery: Verified<Event>) => Promise<Answer>,
   afterAnswer?: () => Promise<unknown> | undefined,
 ): Endpoint {
@@ -162,6 +170,20 @@ export function createEndpoint<Event extends WebhookEvent>(
     if (refusal.code === "handshake" && refusal.status === 200) return ACCEPTED;
     report(refusal, { kind: refusal.code.startsWith("store_") ? "store" : "refused", ...known });
     return failureAnswer(retriedStatus(refusal.status), refusal.code);
+  }
+
+  function observed(answer: Answer, { eventId, scope }: Known): Answer {
+    if (audience === undefined || answer === ACCEPTED) return answer;
+    const { status, body } = answer;
+    audience.tell({
+      type: "refused",
+      name,
+      status,
+      code: JSON.parse(body).error,
+      eventId,
+      scope: eventId && scope,
+    });
+    return answer;
   }
 
   function refuseIfClosing(): void {
@@ -227,11 +249,11 @@ export function createEndpoint<Event extends WebhookEvent>(
       const deadline = setTimeout(() => {
         lateness = tooLate(known);
         upload.stop(lateness);
-        resolve(refuse(lateness, known));
+        resolve(observed(refuse(lateness, known), known));
       }, deadlineMs);
       const answer = (answer: Answer): void => {
         clearTimeout(deadline);
-        resolve(answer);
+        if (lateness === undefined) resolve(observed(answer, known));
       };
       const work = process(incoming, upload, known, {
         answer,

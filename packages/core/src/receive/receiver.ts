@@ -62,16 +62,27 @@ export function createReceiver<Event extends WebhookEvent, Tx>(
 ): Endpoint {
   refuseUnknownOptions("createReceiver", options, { ...ENDPOINT_OPTIONS, store: true, handler: true });
   const settings = endpointSettings(options);
-  const { limits, report } = settings;
+  const { name, limits, report, audience } = settings;
   const { handler } = options;
   const store = wrapStore(options.store);
   assertOption(typeof handler === "function", "`handler` must be a function.");
 
   async function accept({ event, key, scope }: Verified<Event>): Promise<Answer> {
+    const about = audience && { eventId: event.id, scope, eventType: event.type };
     const outcome = await attemptOnce<Tx, unknown>(store, key, limits, report, (attempt) => {
       reportIfUnrecognized(report, event, scope);
-      return handler(event, attempt.context({ scope }));
+      const context = attempt.context({ scope });
+      if (!about) return handler(event, context);
+      audience.tell({ type: "received", name, ...about });
+      return audience.wrap(
+        { type: "handle", name, events: [about] },
+        () => handler(event, context),
+        attempt.outcome,
+      );
     });
+    if (about && (!outcome?.failed || outcome.committed)) {
+      audience.tell({ type: outcome ? "handled" : "duplicate", name, ...about });
+    }
     if (!outcome?.failed) return ACCEPTED;
     const { error } = outcome;
     report(error, { kind: "handler", eventId: event.id, scope });

@@ -136,8 +136,8 @@ export interface EventQuery {
   queue: string;
   /** Only this key. */
   key?: string;
-  /** Only dead letters, or only completed events. */
-  status?: "dead" | "done";
+  /** Only events with this status. */
+  status?: StoredEvent["status"];
   /** Only events whose body or error contains this ASCII text. */
   containing?: string;
   /** Only keys that sort after this one. */
@@ -188,9 +188,9 @@ export interface TransactionRequest<Tx, Result> {
 export interface TransactionalStore<Tx> extends Store {
   /**
    * Commits each event unless its key is in the inbox already, or completed and not expired. A key
-   * that a receiver has claimed but not completed gains the body and keeps its lease.
+   * that a receiver has claimed but not completed gains the body and keeps its lease. Gives the keys that it left out.
    */
-  enqueue(events: readonly NewEvent[], signal?: AbortSignal): Promise<void>;
+  enqueue(events: readonly NewEvent[], signal?: AbortSignal): Promise<string[]>;
   /**
    * Leases due events, counting an attempt on each. Tenants take turns, and otherwise the longest due go first.
    * Events of one `orderKey` are given oldest first, and only while no other of that key runs.
@@ -198,6 +198,8 @@ export interface TransactionalStore<Tx> extends Store {
   take(request: TakeRequest, signal?: AbortSignal): Promise<TakenEvent[]>;
   /** Gives the matching events in key order. */
   findEvents(query: EventQuery, signal?: AbortSignal): Promise<StoredEvent[]>;
+  /** Gives whether the key was completed and has not expired. It changes nothing. */
+  isCompleted(key: string, signal?: AbortSignal): Promise<boolean>;
   /** Changes those of the events that the action applies to, and gives their number. */
   editEvents(keys: readonly string[], edit: EventEdit, signal?: AbortSignal): Promise<number>;
   /** Counts one inbox's events. */

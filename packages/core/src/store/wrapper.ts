@@ -53,9 +53,13 @@ export class WrappedStore<Tx = unknown> {
     { key: keyOf },
   );
 
-  readonly enqueue = batched<NewEvent, unknown>(
-    (events) => withStoreTimeLimit((signal) => this.#store.enqueue(events, signal)).then(() => []),
-    { key: keyOf, repeat: (first) => first, bytes: (event) => event.body.length },
+  /** Gives whether the event is new. */
+  readonly enqueue = batched<NewEvent, boolean>(
+    async (events) => {
+      const known = new Set(await withStoreTimeLimit((signal) => this.#store.enqueue(events, signal)));
+      return events.map(({ key }) => !known.has(key));
+    },
+    { key: keyOf, repeat: () => false, bytes: (event) => event.body.length },
   );
 
   /** For writes with no `expect`, which can share a call. The last of a key wins. */
@@ -83,6 +87,10 @@ export class WrappedStore<Tx = unknown> {
 
   findEvents(query: EventQuery): Promise<StoredEvent[]> {
     return withStoreTimeLimit((signal) => this.#store.findEvents(query, signal));
+  }
+
+  isCompleted(key: string): Promise<boolean> {
+    return withStoreTimeLimit((signal) => this.#store.isCompleted(key, signal));
   }
 
   editEvents(keys: readonly string[], edit: EventEdit): Promise<number> {

@@ -8,6 +8,9 @@ export const OPEN = "queue IS NOT NULL AND status IN ('pending', 'running', 'wai
 export const SET_ASIDE = "body IS NOT NULL AND status IN ('dead', 'done')";
 export const EXPIRING = "(status = 'done' OR queue IS NULL)";
 
+/** A status as the contract knows it. */
+export const STATUS = "CASE status WHEN 'waiting' THEN 'pending' ELSE status END";
+
 /** The SET and WHERE of an edit. The statement supplies `due`: now plus the retention, if any. */
 export function editClauses({ action }: EventEdit): { set: string; where: string } {
   if (action === "erase_error") return { set: "error = NULL", where: "body IS NOT NULL" };

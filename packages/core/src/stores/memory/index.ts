@@ -127,9 +127,13 @@ export function memoryStore(
     writeState: async (writes) => write(writes),
 
     async enqueue(events) {
+      const known: string[] = [];
       for (const { key, queue, body, orderKey, tenant = "", trace } of events) {
         const row = rowFor(key);
-        if (row.status === "done" ? row.dueAt > now() : row.event) continue;
+        if (row.status === "done" ? row.dueAt > now() : row.event) {
+          known.push(key);
+          continue;
+        }
         const claimed = row.status === "running";
         const fresh = { attempts: 0, lapses: 0, error: null, receivedAtMs: now(), arrival: arrivals++ };
         hold(row, {
@@ -142,6 +146,7 @@ export function memoryStore(
         });
         move(row, claimed ? "running" : "pending", claimed ? row.dueAt : now(), row.token);
       }
+      return known;
     },
     async take(request) {
       const { token, leaseMs } = request;
@@ -169,6 +174,10 @@ export function memoryStore(
         found.push({ key: row.key, status: row.status, body, attempts, lapses, receivedAtMs, trace, error });
       }
       return found.sort((a, b) => (a.key < b.key ? -1 : 1)).slice(0, limit);
+    },
+    async isCompleted(key) {
+      const row = rows.get(key);
+      return row?.status === "done" && row.dueAt > now();
     },
     editEvents: async (keys, change) => keys.filter((key) => edit(rows.get(key), change)).length,
     async countEvents(queue) {

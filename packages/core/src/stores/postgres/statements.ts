@@ -1,5 +1,5 @@
 import type { ClaimResult, Settlement, TransactionalStore } from "../../store/contract";
-import { type EventRow, editClauses, OPEN, SET_ASIDE, toCounts, toStoredEvent } from "../sql-events";
+import { type EventRow, editClauses, OPEN, SET_ASIDE, STATUS, toCounts, toStoredEvent } from "../sql-events";
 import type { Database } from "./database";
 import { arrayText, byKey, eventValues, parseTakenEvent, settlementValues, stateValues } from "./encoding";
 import { QueueCursor } from "./queue-cursor";
@@ -21,16 +21,18 @@ function statementsFor(s: string) {
     listState: `SELECT key, value FROM ${s}.state
       WHERE key >= $1 AND key < $2 AND key > $3 AND ${current} ORDER BY key LIMIT $4::text::int`,
     writeState: `SELECT ${s}.write_state(${parameters("text[]", "text[]", "text[]", "text[]")})::text`,
-    enqueue: `CALL ${s}.enqueue($1, $2::text::int, $3)`,
+    enqueue: `CALL ${s}.add_events($1, $2::text::int, $3, '')`,
     take: `SELECT ${s}.take_events(${parameters("text", "text", "float8", "int", "int", "text", "float8", "boolean")})
       WHERE ${s}.assert_current()`,
     findEvents: `SELECT json_build_object('key', key, 'status', status, 'attempts', attempts, 'lapses', lapses,
         'received_ms', date_part('epoch', received_at) * 1000, 'trace', trace, 'error', error)::text AS fields,
         encode(body, 'base64') AS body
-      FROM ${s}.claims WHERE queue = $1 AND key > $2 AND (${SET_ASIDE} OR ($4 = '' AND ${OPEN}))
-        AND ($3 = '' OR key = $3) AND ($4 = '' OR status = $4)
+      FROM ${s}.claims WHERE queue = $1 AND key > $2 AND (${SET_ASIDE} OR ($4 NOT IN ('dead', 'done') AND ${OPEN}))
+        AND ($3 = '' OR key = $3) AND ($4 = '' OR ${STATUS} = $4)
         AND ($5 = '' OR position(convert_to($5, 'UTF8') IN body) > 0 OR strpos(error, $5) > 0) AND ${current}
       ORDER BY key LIMIT $6::text::int`,
+    isCompleted: `SELECT count(*)::text FROM ${s}.claims
+      WHERE key = $1 AND status = 'done' AND due_at > now() AND ${current}`,
     countEvents: `SELECT json_build_object('pending', count(*) FILTER (WHERE status <> 'running'),
         'running', count(*) FILTER (WHERE status = 'running'),
         'due', count(*) FILTER (WHERE due_at <= now()),
@@ -90,7 +92,8 @@ export function storeOn<Tx>(database: Database<Tx>, limits: TransactionLimits): 
       (await database.value(sql.writeState, stateValues(writes), signal)) === "true",
 
     async enqueue(events, signal) {
-      await database.rows(sql.enqueue, eventValues(events), signal);
+      const known = await database.value(sql.enqueue, eventValues(events), signal);
+      return known === "" ? [] : known.split(" ");
     },
     async take({ queue, token, leaseMs, limit, perKey = 1 }, signal) {
       const cursor = cursors.get(queue) ?? new QueueCursor();
@@ -124,6 +127,7 @@ export function storeOn<Tx>(database: Database<Tx>, limits: TransactionLimits): 
         toStoredEvent({ ...(JSON.parse(fields) as EventRow), body: Buffer.from(body as string, "base64") }),
       );
     },
+    isCompleted: async (key, signal) => (await database.value(sql.isCompleted, [key], signal)) === "1",
     async editEvents(keys, edit, signal) {
       const { set, where } = editClauses(edit);
       const text = `UPDATE ${database.schema}.claims SET ${set}

@@ -79,9 +79,9 @@ export function sqliteStore(
     listState: (prefix, after, limit) => database.read(() => statements.listState(db, prefix, after, limit)),
     writeState: (writes) => database.write(() => statements.writeState(db, writes)),
     enqueue: (events) =>
-      database.write((now) => {
-        for (const event of events) statements.enqueue(db, event, now);
-      }),
+      database.write((now) =>
+        events.filter((event) => !statements.enqueue(db, event, now)).map(({ key }) => key),
+      ),
     async take(request) {
       const { queue } = request;
       // An idle worker only reads, and so never competes for the write lock.
@@ -96,6 +96,7 @@ export function sqliteStore(
       });
     },
     findEvents: (query) => findEvents(database, query),
+    isCompleted: (key) => database.read((now) => statements.isCompleted(db, key, now)),
     editEvents: (keys, edit) =>
       database.write((now) => keys.filter((key) => statements.editEvent(db, key, edit, now)).length),
     countEvents: (queue) => countEvents(database, queue),

@@ -1,5 +1,13 @@
 import type { EventQuery, QueueCounts, StoredEvent } from "../../store/contract";
-import { type CountsRow, type EventRow, OPEN, SET_ASIDE, toCounts, toStoredEvent } from "../sql-events";
+import {
+  type CountsRow,
+  type EventRow,
+  OPEN,
+  SET_ASIDE,
+  STATUS,
+  toCounts,
+  toStoredEvent,
+} from "../sql-events";
 import type { Database } from "./database";
 import type { SqliteValue } from "./driver";
 
@@ -66,7 +74,7 @@ export async function findEvents(database: Database<unknown>, query: EventQuery)
   const { queue, key, status = null, containing = null, after, limit } = query;
   const { driver } = database;
   const columns = "c.key, status, attempts, lapses, received_at AS received_ms, trace, error, body";
-  const matches = `queue = ? AND body IS NOT NULL AND c.key > ? AND status = coalesce(?, status)
+  const matches = `queue = ? AND body IS NOT NULL AND c.key > ? AND coalesce(${STATUS} = ?, true)
     AND (? IS NULL OR instr(CAST(body AS TEXT), ?) OR instr(error, ?))`;
   const values = [queue, after, status, containing, containing, containing];
   const select = async (from: string, ...first: SqliteValue[]): Promise<StoredEvent[]> => {
@@ -77,7 +85,7 @@ export async function findEvents(database: Database<unknown>, query: EventQuery)
   };
   if (key !== undefined) return select("FROM hooks_claims c WHERE key = ?", key);
   // That index is in key order, so a page of it is short work.
-  if (status !== null && containing === null) {
+  if ((status === "dead" || status === "done") && containing === null) {
     return select(`FROM hooks_claims c INDEXED BY hooks_claims_set_aside WHERE ${SET_ASIDE}`);
   }
   const inSlice = `SELECT c.rowid AS id, c.key ${IN_SLICE} WHERE ${matches}`;

@@ -87,8 +87,19 @@ export function writeState(db: Db, writes: readonly StateWrite[]): boolean {
   return true;
 }
 
-export function enqueue(db: Db, { key, queue, body, orderKey, tenant, trace }: NewEvent, now: number): void {
-  db.run(
+export function isCompleted(db: Db, key: string, now: number): boolean {
+  return (
+    db.all("SELECT 1 FROM hooks_claims WHERE key = ? AND status = 'done' AND due_at > ?", key, now).length > 0
+  );
+}
+
+/** Gives whether the event was stored. */
+export function enqueue(
+  db: Db,
+  { key, queue, body, orderKey, tenant, trace }: NewEvent,
+  now: number,
+): boolean {
+  const stored = db.run(
     `INSERT INTO hooks_claims (key, status, due_at, received_at, queue, order_key, body, tenant, trace)
      VALUES (?, 'pending', ?, ?, ?, ?, ?, ?, ?)
      ON CONFLICT (key) DO UPDATE SET queue = excluded.queue, body = excluded.body,
@@ -107,6 +118,7 @@ export function enqueue(db: Db, { key, queue, body, orderKey, tenant, trace }: N
     tenant ?? null,
     trace ?? null,
   );
+  return stored > 0;
 }
 
 export function editEvent(db: Db, key: string, edit: EventEdit, now: number): boolean {

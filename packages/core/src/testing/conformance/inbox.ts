@@ -45,13 +45,41 @@ export const inboxChecks: Checks<Inbox> = {
     same(await find(), [], "bodies held after completion");
   },
 
+  async "storing names the keys that it left out, and a completed key is told from any other"(fixture) {
+    const { store, key } = fixture;
+    const { queue, put, take } = queueOf(fixture);
+    const names = ["done", "expired", "held", "new"];
+    for (const name of names.slice(0, 3)) same(await put(name), [], "the keys left out of a new event");
+    await take("t");
+    await store.settle([
+      { key: key("done"), token: "t", to: "done", afterMs: HOUR_MS },
+      { key: key("expired"), token: "t", to: "done", afterMs: 0 },
+    ]);
+    const completed = await Promise.all(names.map((name) => store.isCompleted(key(name))));
+    same(completed, [true, false, false, false], "which keys are completed");
+    const events = names.map((name) => ({ key: key(name), queue, body: toBytes("{}"), orderKey: null }));
+    same((await store.enqueue(events)).sort(), [key("done"), key("held")], "the keys left out");
+  },
+
+  async "pending events are found, those behind a running key included"(fixture) {
+    const { put, take, find, names } = queueOf(fixture);
+    await put("a", "line");
+    await take("t");
+    await put("b", "line");
+    await take("u");
+    await put("c");
+    same(await names(find({ status: "pending" })), ["b", "c"], "pending events");
+    same(await names(find({ status: "running" })), ["a"], "running events");
+  },
+
   async "racing writers and takers hand each event out once"(fixture) {
     const { store, other, key } = fixture;
     const { queue, take, names } = queueOf(fixture);
     const events = range(60).map((n) => ({ key: key(`${n}`), queue, body: toBytes("{}"), orderKey: null }));
-    await Promise.all(
+    const leftOut = await Promise.all(
       range(6).map((n) => (n % 2 ? store.enqueue(events) : other.enqueue(events.toReversed()))),
     );
+    same(leftOut.flat().length, 5 * 60, "keys left out");
     const batches = await Promise.all(range(6).map((n) => take(`t${n}`, HOUR_MS, 7, n % 2 ? store : other)));
     same(
       batches.filter((batch) => batch.length > 7),

@@ -83,7 +83,7 @@ export const lineChecks: Checks<Inbox> = {
       const taken = await from.take({ queue, token, leaseMs, limit: 20, perKey });
       return taken.map((event) => event.key.slice(-1)).join("");
     };
-    const put = (names: string): Promise<void> =>
+    const put = (names: string): Promise<unknown> =>
       store.enqueue(
         [...names].map((name) => ({ key: key(name), queue, body: toBytes("{}"), orderKey: `${queue}/k` })),
       );

@@ -9,7 +9,7 @@ import { transactionRoutines } from "./transactions";
  * Raise it with any change to a routine: a database with a lower one has them all replaced. Replicas of the
  * release before go on calling them during a deploy, so a routine keeps its parameters and its result.
  */
-export const ROUTINES_VERSION = 2;
+export const ROUTINES_VERSION = 3;
 
 export const routines = (quotedSchema: string): string =>
   [claimRoutines, stateRoutines, transactionRoutines, enqueueRoutine, lineRoutines, takeRoutines]

@@ -1,0 +1,112 @@
+import { type RedactedError, redactError } from "../errors/redact";
+import { throttledLog } from "../errors/report";
+import { assertOption } from "../options/values";
+import type { Fact } from "./facts";
+import type { Observer, Observers, Watched, Work } from "./observer";
+
+const METHODS = ["onFact", "wrap", "watch"] as const;
+const STORABLE_TRACE = /^[!-~]{1,512}$/;
+
+type Ending = Promise<RedactedError | undefined>;
+
+const succeeded = (): undefined => undefined;
+
+function isObserver(observer: Observer): boolean {
+  const methods = METHODS.map((name) => observer?.[name]).filter((method) => method !== undefined);
+  return methods.length > 0 && methods.every((method) => typeof method === "function");
+}
+
+/**
+ * The observers of one endpoint, mirror or client, kept from harming it. With none there is no audience, so
+ * `audience?.tell(...)` does not even build its fact.
+ */
+export class Audience {
+  readonly #observers: readonly Observer[];
+  readonly #wrappers: readonly Observer[];
+  readonly #onFailure: (error: unknown) => void;
+
+  private constructor(observers: readonly Observer[], name: string) {
+    this.#observers = observers;
+    this.#wrappers = observers.filter((observer) => observer.wrap);
+    const log = throttledLog();
+    // Not to `onError`, whose errors are facts: a broken observer would feed itself.
+    this.#onFailure = (error) => log(error, { kind: "observer", name });
+  }
+
+  /** Checks the `observer` option. */
+  static of(option: Observers | undefined, name: string): Audience | undefined {
+    const observers = [option ?? []].flat();
+    assertOption(
+      observers.every(isObserver),
+      "`observer` must be an object with an `onFact`, `wrap` or `watch` function, such as `openTelemetry()`, or a list of them.",
+    );
+    return observers.length > 0 ? new Audience(observers, name) : undefined;
+  }
+
+  tell(fact: Fact): void {
+    for (const observer of this.#observers) this.#guard(() => observer.onFact?.(fact));
+  }
+
+  /** Gives the function that ends the watch. */
+  watch(watched: Watched): () => void {
+    const stops = this.#observers.map((observer) => this.#guard(() => observer.watch?.(watched)));
+    return () => {
+      for (const stop of stops.splice(0)) if (typeof stop === "function") this.#guard(() => stop());
+    };
+  }
+
+  /**
+   * Calls `task` exactly once and at once, inside every observer's `wrap`, and gives its result.
+   *
+   * @param outcome - Ends the work in place of that result, for a task that may be given up on.
+   */
+  wrap<Result>(
+    work: Work,
+    task: (trace: string | undefined) => Result | Promise<Result>,
+    outcome?: Promise<{ failed: boolean; error?: unknown }>,
+  ): Promise<Result> {
+    let result!: Promise<Result>;
+    const enter = (depth: number, trace: string | undefined): Ending => {
+      const observer = this.#wrappers[depth];
+      if (observer === undefined) {
+        result = start(task, trace);
+        if (outcome) return outcome.then(({ failed, error }) => (failed ? redactError(error) : undefined));
+        return result.then(succeeded, redactError);
+      }
+      let ending: Ending | undefined;
+      const run = (own?: string): Ending => {
+        ending ??= enter(
+          depth + 1,
+          trace ?? (typeof own === "string" && STORABLE_TRACE.test(own) ? own : undefined),
+        );
+        return ending;
+      };
+      this.#guard(() => observer.wrap?.(work, run));
+      return run();
+    };
+    enter(0, undefined);
+    return result;
+  }
+
+  #guard(call: () => unknown): unknown {
+    try {
+      const result = call() as PromiseLike<unknown> | undefined;
+      if (typeof result?.then === "function") result.then(undefined, this.#onFailure);
+      return result;
+    } catch (error) {
+      this.#onFailure(error);
+      return undefined;
+    }
+  }
+}
+
+function start<Result>(
+  task: (trace: string | undefined) => Result | Promise<Result>,
+  trace: string | undefined,
+): Promise<Result> {
+  try {
+    return Promise.resolve(task(trace));
+  } catch (error) {
+    return Promise.reject(error);
+  }
+}

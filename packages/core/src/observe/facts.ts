@@ -1,0 +1,121 @@
+import type { RedactedError } from "../errors/redact";
+import type { ErrorContext } from "../errors/report";
+
+/** Which event a fact is about. */
+export interface EventIdentity {
+  /** The event's id. */
+  eventId: string;
+  /** Its tenant. */
+  scope: string | undefined;
+}
+
+/** A verified delivery is new and was accepted, or is a copy of one that was. */
+export interface DeliveryFact extends EventIdentity {
+  /** `received`: an inbox has committed it, or a receiver has claimed it and now calls the handler. */
+  type: "received" | "duplicate";
+  /** The endpoint's name. */
+  name: string;
+  /** One of the provider's event types, or `unrecognized`. */
+  eventType: string;
+}
+
+/** A request was answered with anything but 2xx. */
+export interface RefusalFact {
+  /** Tells the facts apart. */
+  type: "refused";
+  /** The endpoint's name. */
+  name: string;
+  /** The answer's HTTP status. */
+  status: number;
+  /** The answer's error code. */
+  code: string;
+  /** The event's id, if it was verified. */
+  eventId: string | undefined;
+  /** Its tenant, if it was verified. */
+  scope: string | undefined;
+}
+
+/** An event's completion has been stored. */
+export interface HandledFact extends EventIdentity {
+  /** Tells the facts apart. */
+  type: "handled";
+  /** The endpoint's name. */
+  name: string;
+  /** One of the provider's event types, or `unrecognized`. */
+  eventType: string;
+  /** In an inbox, which attempt it was, from 1. */
+  attempt?: number;
+  /** In an inbox, the time since it was stored or last replayed. */
+  ageMs?: number;
+}
+
+/** An inbox's attempt failed, and what happens next has been stored. */
+export interface FailedAttemptFact extends EventIdentity {
+  /** `retried`: it will be tried again. `dead`: it is a dead letter. */
+  type: "retried" | "dead";
+  /** The inbox's name. */
+  name: string;
+  /** One of the provider's event types, or `unrecognized`. */
+  eventType: string;
+  /** Which attempt it was, from 1. */
+  attempt: number;
+  /** The failure. */
+  error: RedactedError;
+  /** With `retried`, the wait before the next attempt. */
+  delayMs?: number;
+}
+
+/** `replay`, `discard` or `purge` changed an event. */
+export interface OperatorFact extends EventIdentity {
+  /** Which of them. */
+  type: "replayed" | "discarded" | "purged";
+  /** The inbox's name. */
+  name: string;
+}
+
+/** Something was passed to `onError`. With the kind `refused`, `scope` may be a stranger's unverified claim. */
+export interface ErrorFact extends ErrorContext {
+  /** Tells the facts apart. */
+  type: "error";
+  /** What may be shown of it. */
+  error: RedactedError;
+}
+
+/** One try of a request to a provider's API has ended. It has no URL, since paths name patients and rows. */
+export interface RequestFact {
+  /** Tells the facts apart. */
+  type: "request";
+  /** The provider's name. */
+  name: string;
+  /** The HTTP method. */
+  method: string;
+  /** Which try it was, from 1. */
+  attempt: number;
+  /** The answer's status, or `undefined` if none came. */
+  status: number | undefined;
+  /** How long it took, its body included. */
+  durationMs: number;
+}
+
+/** A request to a provider's API has waited. */
+export interface WaitFact {
+  /** Tells the facts apart. */
+  type: "wait";
+  /** The provider's name. */
+  name: string;
+  /** For the provider's rate limit, or before another try. */
+  reason: "rate_limit" | "backoff";
+  /** How long. */
+  durationMs: number;
+}
+
+/** Something that has happened. No fact holds a payload, a secret, a subject or the message of an error of yours. */
+export type Fact =
+  | DeliveryFact
+  | RefusalFact
+  | HandledFact
+  | FailedAttemptFact
+  | OperatorFact
+  | ErrorFact
+  | RequestFact
+  | WaitFact;
