@@ -15,6 +15,7 @@ export default defineConfig({
     sqlite: "src/stores/sqlite/index.ts",
     postgres: "src/stores/postgres/index.ts",
     redis: "src/stores/redis/index.ts",
+    opentelemetry: "src/opentelemetry/index.ts",
     "platform-node": "src/platform/node.ts",
     "platform-web": "src/platform/web.ts",
   },

@@ -10,7 +10,7 @@ const TSC = [
 ];
 
 test.each(["3.23.8", "4.0.17"])("types and parsing work in a host that has zod %s", async (version) => {
-  const project = await newProject([...(await pack()), `zod@${version}`]);
+  const project = await newProject([...(await pack()), `zod@${version}`, "@opentelemetry/api"]);
   expect(readJson(project, "node_modules/zod/package.json").version).toBe(version);
 
   // With no `skipLibCheck`, this also checks the declarations of every entry in both formats.

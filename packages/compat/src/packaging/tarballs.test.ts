@@ -16,7 +16,7 @@ let project: string;
 beforeAll(async () => {
   for (const name of PACKAGES) writeFileSync(join(ROOT, "packages", name, STALE_CHUNK), "");
   tarballs = await pack();
-  project = await newProject(tarballs);
+  project = await newProject([...tarballs, "@opentelemetry/api@1.7.0"]);
 });
 
 describe.each(PACKAGES)("the tarball of %s", (name) => {
@@ -51,6 +51,10 @@ test("every entry has the same exports under import and require", async () => {
   const [imported, required] = JSON.parse(await run([process.execPath, "exports.mjs", ...ENTRIES], project));
   expect(required).toEqual(imported);
   expect(imported.filter((names: string[]) => names.length > 0)).toHaveLength(ENTRIES.length);
+});
+
+test("the OpenTelemetry API is installed only by those who ask for it", async () => {
+  expect(readdirSync(join(await newProject(tarballs), "node_modules"))).not.toContain("@opentelemetry");
 });
 
 test("the CommonJS and ESM copies recognise each other's errors, and work together", async () => {

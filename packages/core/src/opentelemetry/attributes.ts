@@ -1,0 +1,23 @@
+import type { Attributes } from "@opentelemetry/api";
+import type { RedactedError } from "../errors/redact";
+import type { EventWork } from "../observe/observer";
+
+export const SCOPE = "@hooks/core";
+
+export const operationOf = ({ type }: EventWork): "send" | "process" =>
+  type === "enqueue" ? "send" : "process";
+
+export function messagingAttributes(work: EventWork): Attributes {
+  const operation = operationOf(work);
+  return {
+    "messaging.system": "hooks",
+    "messaging.destination.name": work.name,
+    "messaging.operation.name": operation,
+    "messaging.operation.type": operation,
+  };
+}
+
+/** For a metric's label. Our codes are a closed list, but other errors can have any name and code. */
+export function boundedErrorType({ code, message }: RedactedError): string {
+  return message !== undefined && code !== undefined ? code : "_OTHER";
+}

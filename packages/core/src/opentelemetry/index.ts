@@ -1,0 +1,59 @@
+/**
+ * Traces and metrics, through `@opentelemetry/api`, which you install beside an OpenTelemetry SDK.
+ *
+ * @example
+ * ```ts
+ * import { createInbox, memoryStore } from "@hooks/core";
+ * import { openTelemetry } from "@hooks/core/opentelemetry";
+ * import { finchnodeWebhooks } from "@hooks/finchnode";
+ *
+ * export const inbox = createInbox({
+ *   webhooks: finchnodeWebhooks({ secret: process.env.FINCHNODE_WEBHOOK_SECRET }),
+ *   store: memoryStore(),
+ *   observer: openTelemetry(),
+ * });
+ * ```
+ *
+ * @module
+ */
+import { type MeterProvider, metrics, type TracerProvider, trace } from "@opentelemetry/api";
+import type { Observer } from "../observe/observer";
+import { refuseUnknownOptions } from "../options/names";
+import { SCOPE } from "./attributes";
+import { watch } from "./gauges";
+import { Instruments } from "./instruments";
+import { endSpan, runInSpan, startSpan } from "./spans";
+
+/** The options of {@link openTelemetry}. */
+export interface OpenTelemetryOptions {
+  /** Where spans go. Default: the global provider. */
+  tracerProvider?: TracerProvider;
+  /** Where metrics go. Default: the global provider. */
+  meterProvider?: MeterProvider;
+}
+
+/**
+ * Makes an observer that follows the messaging conventions. A worker's span links to its delivery's, across
+ * processes. Each collection of metrics reads the `status()` of every inbox and mirror that has this observer.
+ */
+export function openTelemetry(options: OpenTelemetryOptions = {}): Observer {
+  refuseUnknownOptions("openTelemetry", options, { tracerProvider: true, meterProvider: true });
+  const tracer = (options.tracerProvider ?? trace).getTracer(SCOPE);
+  // Looked up each time: unlike a tracer, a meter from before the SDK started would record nothing for good.
+  const instruments = (): Instruments => Instruments.of(options.meterProvider ?? metrics.getMeterProvider());
+
+  return {
+    onFact: (fact) => instruments().count(fact),
+    watch(watched) {
+      instruments();
+      return watch(watched, options.meterProvider);
+    },
+    async wrap(work, run) {
+      const startedAt = performance.now();
+      const span = startSpan(tracer, work);
+      const error = await runInSpan(span, work, run);
+      endSpan(span, error);
+      instruments().time(work, error, (performance.now() - startedAt) / 1000);
+    },
+  };
+}

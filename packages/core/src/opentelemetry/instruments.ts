@@ -1,0 +1,97 @@
+import type { Attributes, Counter, Histogram, MeterProvider } from "@opentelemetry/api";
+import type { RedactedError } from "../errors/redact";
+import type { Fact } from "../observe/facts";
+import type { Work } from "../observe/observer";
+import { boundedErrorType, messagingAttributes, SCOPE } from "./attributes";
+import { EventCounts } from "./event-counts";
+import { addGauges } from "./gauges";
+
+/** In seconds, as the messaging and HTTP conventions advise. */
+const DURATIONS = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10];
+const AGES = [0.01, 0.1, 0.25, 1, 5, 15, 60, 300, 900, 3600, 21_600, 86_400];
+
+const made = new WeakMap<MeterProvider, Instruments>();
+
+/** The metrics. No label holds an id, a tenant, or anything else that a sender can choose. */
+export class Instruments {
+  readonly #events: EventCounts;
+  readonly #refusals: Counter;
+  readonly #errors: Counter;
+  readonly #consumed: Counter;
+  readonly #waits: Counter;
+  readonly #sending: Histogram;
+  readonly #processing: Histogram;
+  readonly #age: Histogram;
+  readonly #requests: Histogram;
+
+  /** One set for each provider, however many observers are made. */
+  static of(provider: MeterProvider): Instruments {
+    let instruments = made.get(provider);
+    if (instruments === undefined) {
+      instruments = new Instruments(provider);
+      made.set(provider, instruments);
+    }
+    return instruments;
+  }
+
+  private constructor(provider: MeterProvider) {
+    const meter = provider.getMeter(SCOPE);
+    const counter = (name: string, unit: string, description: string): Counter =>
+      meter.createCounter(name, { unit, description });
+    const seconds = (name: string, description: string, explicitBucketBoundaries = DURATIONS): Histogram =>
+      meter.createHistogram(name, { unit: "s", description, advice: { explicitBucketBoundaries } });
+    this.#events = new EventCounts(meter);
+    this.#refusals = counter("hooks.refusals", "{request}", "Answers other than 2xx.");
+    this.#errors = counter("hooks.errors", "{error}", "Errors passed to onError.");
+    this.#consumed = counter("messaging.client.consumed.messages", "{message}", "Events given to a handler.");
+    this.#waits = counter("hooks.api.wait.time", "s", "Time that API requests waited.");
+    this.#sending = seconds("messaging.client.operation.duration", "Time to commit a delivery to the inbox.");
+    this.#processing = seconds("messaging.process.duration", "Time in a handler.");
+    this.#age = seconds("hooks.inbox.handled_age", "Time from storing an event to completing it.", AGES);
+    this.#requests = seconds("hooks.api.request.duration", "Time for one try of an API request.");
+    addGauges(provider, (name, error) => this.count({ type: "error", kind: "store", name, error }));
+  }
+
+  count(fact: Fact): void {
+    const labels: Attributes = { "hooks.name": fact.name };
+    switch (fact.type) {
+      case "refused":
+        this.#refusals.add(1, {
+          ...labels,
+          "http.response.status_code": fact.status,
+          "error.type": fact.code,
+        });
+        break;
+      case "error":
+        this.#errors.add(1, {
+          ...labels,
+          "hooks.kind": fact.kind,
+          "error.type": boundedErrorType(fact.error),
+        });
+        break;
+      case "wait":
+        this.#waits.add(fact.durationMs / 1000, { ...labels, "hooks.reason": fact.reason });
+        break;
+      case "request":
+        this.#requests.record(fact.durationMs / 1000, {
+          ...labels,
+          "http.request.method": fact.method,
+          ...(fact.status
+            ? { "http.response.status_code": fact.status }
+            : { "error.type": "api_unreachable" }),
+        });
+        break;
+      default:
+        if (fact.type === "handled" && fact.ageMs !== undefined) this.#age.record(fact.ageMs / 1000, labels);
+        this.#events.add(fact.name, fact.type, "eventType" in fact ? fact.eventType : undefined);
+    }
+  }
+
+  time(work: Work, error: RedactedError | undefined, seconds: number): void {
+    if (!("events" in work)) return;
+    const labels = messagingAttributes(work);
+    if (work.type !== "enqueue") this.#consumed.add(work.events.length, labels);
+    const histogram = work.type === "enqueue" ? this.#sending : this.#processing;
+    histogram.record(seconds, error ? { ...labels, "error.type": boundedErrorType(error) } : labels);
+  }
+}

@@ -1,0 +1,86 @@
+import {
+  type Attributes,
+  context,
+  type Link,
+  type Span,
+  SpanKind,
+  SpanStatusCode,
+  TraceFlags,
+  type Tracer,
+  trace,
+} from "@opentelemetry/api";
+import type { RedactedError } from "../errors/redact";
+import type { EventWork, Work, WorkEvent } from "../observe/observer";
+import { messagingAttributes, operationOf } from "./attributes";
+
+/** The W3C `traceparent` format, which starts with its version. Baggage is never stored. */
+const TRACEPARENT = /^00-([\da-f]{32})-([\da-f]{16})-([\da-f]{2})$/;
+
+/** Only a span that is exported is worth a link. */
+function traceparentOf(span: Span): string | undefined {
+  const { traceId, spanId, traceFlags } = span.spanContext();
+  return traceFlags & TraceFlags.SAMPLED ? `00-${traceId}-${spanId}-01` : undefined;
+}
+
+function linkTo(event: WorkEvent): Link[] {
+  const [, traceId, spanId, flags = ""] = TRACEPARENT.exec(event.trace ?? "") ?? [];
+  if (!traceId || !spanId) return [];
+  const delivery = { traceId, spanId, traceFlags: Number.parseInt(flags, 16), isRemote: true };
+  return [{ context: delivery, attributes: eventAttributes(event) }];
+}
+
+function eventAttributes({ eventId, eventType, scope, attempt }: WorkEvent): Attributes {
+  return {
+    "messaging.message.id": eventId,
+    "hooks.event.type": eventType,
+    ...(scope !== undefined && { "hooks.scope": scope }),
+    ...(attempt !== undefined && { "hooks.attempt": attempt }),
+  };
+}
+
+/** A loop outlives the span that it was started in, and must not add to that trace for ever. */
+const hasNoLiveParent = (): boolean => !trace.getActiveSpan()?.isRecording();
+
+function startEventSpan(tracer: Tracer, work: EventWork): Span {
+  const { type, events } = work;
+  const span = tracer.startSpan(`${operationOf(work)} ${work.name}`, {
+    kind: type === "enqueue" ? SpanKind.PRODUCER : SpanKind.CONSUMER,
+    attributes: messagingAttributes(work),
+    links: type === "work" ? events.flatMap(linkTo) : undefined,
+    root: type === "work" && hasNoLiveParent(),
+  });
+  if (!span.isRecording()) return span;
+  const [first] = events;
+  return span.setAttributes(
+    first && events.length === 1
+      ? eventAttributes(first)
+      : { "messaging.batch.message_count": events.length },
+  );
+}
+
+export function startSpan(tracer: Tracer, work: Work): Span {
+  if (work.type !== "request") return startEventSpan(tracer, work);
+  return tracer.startSpan(`${work.method} ${work.name}`, {
+    kind: SpanKind.CLIENT,
+    attributes: {
+      "hooks.name": work.name,
+      "http.request.method": work.method,
+      "server.address": new URL(work.origin).hostname,
+    },
+  });
+}
+
+export function runInSpan<Result>(span: Span, work: Work, run: (trace?: string) => Result): Result {
+  // One statement stores many deliveries, so it is no child of any one of their spans.
+  if (work.type === "enqueue") return run(traceparentOf(span));
+  return context.with(trace.setSpan(context.active(), span), run);
+}
+
+/** No exception is recorded, since that would export its message. */
+export function endSpan(span: Span, error: RedactedError | undefined): void {
+  if (error) {
+    span.setAttribute("error.type", error.code ?? error.name);
+    span.setStatus({ code: SpanStatusCode.ERROR, message: error.message });
+  }
+  span.end();
+}
