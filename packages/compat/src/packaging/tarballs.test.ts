@@ -50,7 +50,8 @@ test.each(SCENARIO_FILES)("the installed tarballs receive and catch up in %s", (
 test("every entry has the same exports under import and require", async () => {
   const [imported, required] = JSON.parse(await run([process.execPath, "exports.mjs", ...ENTRIES], project));
   expect(required).toEqual(imported);
-  expect(imported.filter((names: string[]) => names.length > 0)).toHaveLength(ENTRIES.length);
+  // That one has only types.
+  expect(ENTRIES.filter((_, index) => imported[index].length === 0)).toEqual(["@hooks/core/store"]);
 });
 
 test("the OpenTelemetry API is installed only by those who ask for it", async () => {
