@@ -24,7 +24,7 @@ export const ENTRIES = PACKAGES.flatMap((name) =>
 // A user's shell has none of what `npm test` and vitest add, and some of it points into the checkout.
 const ADDED_BY_RUNNERS = /^(NODE_ENV|NODE_PATH|npm_config_(local_prefix|prefix|bin_links))$/;
 
-function environment(extra?: object) {
+export function environment(extra?: object) {
   const inherited = Object.entries(process.env).filter(([name]) => !ADDED_BY_RUNNERS.test(name));
   return { ...Object.fromEntries(inherited), ...extra } as NodeJS.ProcessEnv;
 }

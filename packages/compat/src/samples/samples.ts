@@ -11,6 +11,10 @@ export interface Sample {
   code: string;
   /** The file that the block says it shows. */
   from: string | undefined;
+  /** The name under which the other blocks of its page import it. */
+  saveAs: string | undefined;
+  /** What the page says that it prints. */
+  output: string | undefined;
 }
 
 const read = (file: string) => readFileSync(join(ROOT, file), "utf8");
@@ -21,13 +25,15 @@ export function samplesIn(file: string, text: string): Sample[] {
   const blocks = /^([ \t]*)(`{3,})(\w*)[^\n`]*\n([\s\S]*?)^[ \t]*\2[ \t]*$/gm;
   return [...plain.matchAll(blocks)]
     .filter(([, , , language]) => language === "ts" || language === "typescript")
-    .map(({ 1: indent, 4: code = "", index }) => {
+    .map(({ 0: block, 1: indent, 4: code = "", index }) => {
       const before = plain.slice(0, index);
       return {
         file,
         line: before.split("\n").length,
         code: code.replace(new RegExp(`^${indent}`, "gm"), "").replaceAll("*\\/", "*/"),
         from: /<!-- from: (\S+) -->\s*$/.exec(before)?.[1],
+        saveAs: /<!-- save as: (\S+) -->\s*$/.exec(before)?.[1],
+        output: /^\s*It prints:\s*```text\n(.*?)```/s.exec(plain.slice(index + block.length))?.[1],
       };
     });
 }
@@ -70,10 +76,11 @@ const OPTIONS: ts.CompilerOptions = {
 export function compileErrors(samples: Sample[]): string[] {
   // The files exist only in memory. Their place decides which packages they can import.
   const byPath = new Map(
-    samples.map((sample, index) => [join(ROOT, `packages/compat/${index}.mts`), sample]),
+    samples.map((sample, index) => [join(ROOT, "packages/compat", sample.saveAs ?? `${index}.mts`), sample]),
   );
   const host = ts.createCompilerHost(OPTIONS);
   host.readFile = (path) => byPath.get(path)?.code ?? ts.sys.readFile(path);
+  host.fileExists = (path) => byPath.has(path) || ts.sys.fileExists(path);
   const program = ts.createProgram([...byPath.keys()], OPTIONS, host);
 
   return ts.getPreEmitDiagnostics(program).map(({ file, start = 0, messageText }) => {
