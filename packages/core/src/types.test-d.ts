@@ -1,10 +1,28 @@
+import { PGlite, type Transaction as PgliteTransaction } from "@electric-sql/pglite";
 import Database from "better-sqlite3";
+import { drizzle } from "drizzle-orm/node-postgres";
+import { pgTable, text } from "drizzle-orm/pg-core";
 import { Cluster, Redis } from "ioredis";
+import type { Kysely, Transaction } from "kysely";
 import pg from "pg";
+import postgres from "postgres";
+import postgres3 from "postgres3";
 import { createClient, createCluster } from "redis";
 import { expectTypeOf, test } from "vitest";
-import { createInbox, createMirror, createReceiver, type MirrorSource, once, route, type Webhooks } from ".";
-import { postgresStore } from "./stores/postgres";
+import {
+  createInbox,
+  createMirror,
+  createReceiver,
+  HooksError,
+  inBatches,
+  type MirrorSource,
+  once,
+  route,
+  type TransactionalStore,
+  type Webhooks,
+} from ".";
+import { refuseUnknownOptions } from "./options/names";
+import { fromDrizzle, fromKysely, fromPglite, fromPostgresJs, postgresStore } from "./stores/postgres";
 import { redisStore } from "./stores/redis";
 import { sqliteStore } from "./stores/sqlite";
 
@@ -14,13 +32,13 @@ declare const webhooks: Webhooks<Event>;
 declare const source: MirrorSource<{ id: string }, Event>;
 
 test("`tx` is the driver's own handle", () => {
-  const postgres = postgresStore(new pg.Pool());
-  createInbox({ webhooks, store: postgres }).work((_, { transaction }) =>
+  const onPg = postgresStore(new pg.Pool());
+  createInbox({ webhooks, store: onPg }).work((_, { transaction }) =>
     transaction((tx) => expectTypeOf(tx).toEqualTypeOf<pg.PoolClient>()),
   );
   createMirror({
     source,
-    store: postgres,
+    store: onPg,
     name: "a",
     apply: (_, tx) => expectTypeOf(tx).toEqualTypeOf<pg.PoolClient>(),
   });
@@ -29,6 +47,50 @@ test("`tx` is the driver's own handle", () => {
     store: sqliteStore(new Database()),
     handler: (_, { transaction }) => transaction((tx) => expectTypeOf(tx).toEqualTypeOf<Database.Database>()),
   });
+});
+
+test("on an ORM or another client, `tx` is that one's own transaction", () => {
+  const txOf = <Tx>(_store: TransactionalStore<Tx>) => expectTypeOf<Tx>();
+  txOf(postgresStore(fromPostgresJs(postgres()))).toEqualTypeOf<postgres.TransactionSql>();
+  txOf(postgresStore(fromPostgresJs(postgres3()))).toEqualTypeOf<postgres3.TransactionSql>();
+  txOf(postgresStore(fromPglite(new PGlite()))).toEqualTypeOf<PgliteTransaction>();
+  const kysely = {} as Kysely<{ tasks: { id: string } }>;
+  txOf(postgresStore(fromKysely(kysely, { pool: new pg.Pool() }))).toEqualTypeOf<
+    Transaction<{ tasks: { id: string } }>
+  >();
+  const db = drizzle(new pg.Pool(), { schema: { tasks: pgTable("tasks", { id: text() }) } });
+  txOf(postgresStore(fromDrizzle(db))).toEqualTypeOf<Parameters<Parameters<typeof db.transaction>[0]>[0]>();
+});
+
+test("a batch's events and `tx` are the inbox's", () => {
+  createInbox({ webhooks, store: postgresStore(new pg.Pool()) }).work(
+    inBatches((deliveries, { transaction }) => {
+      expectTypeOf(deliveries.map(({ event }) => event)).toEqualTypeOf<Event[]>();
+      return transaction((tx) => expectTypeOf(tx).toEqualTypeOf<pg.PoolClient>());
+    }),
+  );
+});
+
+test("`transaction` does not compile on Redis", () => {
+  const store = redisStore(new Redis());
+  once(store, "k", (context) => expectTypeOf(context).not.toHaveProperty("transaction"));
+  createReceiver({
+    webhooks,
+    store,
+    handler: (_, context) => expectTypeOf<keyof typeof context>().toEqualTypeOf<"scope" | "signal">(),
+  });
+  // @ts-expect-error no transactions
+  once(store, "k", ({ transaction }) => transaction);
+});
+
+test("error codes and lists of options are closed", () => {
+  // @ts-expect-error no such code
+  new HooksError("store_unavailible", "");
+  const options: { a?: number; b?: number } = {};
+  // @ts-expect-error one is missing
+  refuseUnknownOptions("f", options, { a: true });
+  // @ts-expect-error one too many
+  refuseUnknownOptions("f", options, { a: true, b: true, c: true });
 });
 
 test("Redis takes either client, and holds no inbox", () => {

@@ -36,24 +36,34 @@ function onPool(wrap) {
   };
 }
 
+const executeOnKysely = (tx, text) => kyselySql.raw(text).execute(tx);
 export const executeOnDrizzle = async (tx, text) => tx.execute(drizzleSql.raw(text));
 
-/** `connect` gives what `postgresStore` takes, and a way for the application to use the same pool. */
+/** `connect` gives what `postgresStore` takes, and a way for the application to use the same pool. On a client that `hidesConnections`, the store can neither keep one nor close one. */
 export const DRIVERS = {
   pg: { connect: onPool((pool) => pool), execute: (tx, text) => tx.query(text) },
   "postgres.js": onPostgresJs(postgres),
-  "postgres.js 3": onPostgresJs(postgres3),
+  "postgres.js 3": { ...onPostgresJs(postgres3), hidesConnections: true },
   Kysely: {
     connect: onPool((pool) => {
       const plugins = [new CamelCasePlugin(), new ParseJSONResultsPlugin()];
-      return fromKysely(new Kysely({ dialect: new PostgresDialect({ pool }), plugins }));
+      return fromKysely(new Kysely({ dialect: new PostgresDialect({ pool }), plugins }), { pool });
     }),
-    execute: (tx, text) => kyselySql.raw(text).execute(tx),
+    execute: executeOnKysely,
+  },
+  "Kysely without its pool": {
+    connect: onPool((pool) => {
+      // Kysely itself lets a lost connection end the process.
+      pool.on("connect", (client) => client.on("error", () => {}));
+      return fromKysely(new Kysely({ dialect: new PostgresDialect({ pool }) }));
+    }),
+    execute: executeOnKysely,
+    hidesConnections: true,
   },
   Drizzle: { connect: onPool((pool) => fromDrizzle(drizzleOnPg(pool))), execute: executeOnDrizzle },
   "Drizzle on postgres.js": {
     connect(url, max = 10) {
-      const sql = openPostgresJs(postgres3, url, max);
+      const sql = openPostgresJs(postgres, url, max);
       return { client: fromDrizzle(drizzleOnPostgresJs(sql)), query: async (text) => sql.unsafe(text) };
     },
     execute: executeOnDrizzle,

@@ -1,7 +1,15 @@
 // Throwaway PostgreSQL, PgBouncer and Redis on loopback, from the machine's own binaries.
 import { execFile, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { chownSync, existsSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from "node:fs";
+import {
+  chownSync,
+  existsSync,
+  mkdtempSync,
+  readdirSync,
+  realpathSync,
+  rmSync,
+  writeFileSync,
+} from "node:fs";
 import { connect, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { delimiter, join } from "node:path";
@@ -24,6 +32,9 @@ export const installed = {
   "redis-server": find("redis-server"),
   pgbouncer: find("pgbouncer"),
 };
+
+/** One of the programs that come with the server. */
+export const postgresProgram = (name) => join(realpathSync(installed.postgresql), "..", name);
 
 /** PostgreSQL and PgBouncer refuse to run as root. */
 function unprivileged() {
@@ -92,13 +103,22 @@ async function supervise({ program, args, folder, user, isUp, killSignal }) {
 }
 
 /** Durability is PostgreSQL's default unless `settings` say otherwise. */
-export async function startPostgres(settings = {}) {
+export function startPostgres(settings = {}) {
+  const init = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale"];
+  return startCluster("initdb", init, settings);
+}
+
+/** A streaming standby of a server that `startPostgres` gave. */
+export function startStandby(primary) {
+  return startCluster("pg_basebackup", ["-d", primary.url, "--write-recovery-conf", "--checkpoint=fast"], {});
+}
+
+async function startCluster(maker, makerArgs, settings) {
   const user = unprivileged();
   const folder = scratchFolder(user);
   const port = await freePort();
-  const initdb = join(installed.postgresql, "..", "initdb");
-  const init = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"];
-  await promisify(execFile)(initdb, init, { cwd: folder, ...user });
+  const program = postgresProgram(maker);
+  await promisify(execFile)(program, ["-D", "data", "--no-sync", ...makerArgs], { cwd: folder, ...user });
   const all = { port, listen_addresses: "127.0.0.1", unix_socket_directories: "", ...settings };
   const args = ["-D", "data", ...Object.entries(all).flatMap(([name, value]) => ["-c", `${name}=${value}`])];
   const url = `postgres://postgres@127.0.0.1:${port}/postgres`;

@@ -17,7 +17,7 @@ type Values = (string | Uint8Array)[];
 const CURED_BY_A_TRANSACTION = [NEEDS_TRANSACTION, SERIALIZATION_FAILURE, READ_ONLY];
 /** A process that freezes before its commit must not keep the locks. */
 const OWN_TRANSACTION = [
-  "SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ WRITE",
+  "SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
   "SET LOCAL idle_in_transaction_session_timeout = 3000",
 ];
 

@@ -42,12 +42,6 @@ export interface PostgresDriver<Tx> {
   poolSize?: number | undefined;
 }
 
-/** The options of a driver whose client does not tell the size of its pool. */
-export interface PoolSizeOptions {
-  /** The most connections that the client opens. Default: 10. */
-  poolSize?: number;
-}
-
 export const SUPPORTED_CLIENTS =
   "`postgresStore` takes a `pg` Pool, or a driver: `fromPostgresJs(sql)`, `fromPglite(db)`, `fromKysely(db)`, " +
   "`fromDrizzle(db)` or `fromPrisma(client)`. It takes no single Client or connection string. " +

@@ -27,7 +27,6 @@ import { DEFAULT_SCHEMA } from "./migrate";
 import { storeOn } from "./statements";
 
 export type {
-  PoolSizeOptions,
   PostgresConnection,
   PostgresDriver,
   PostgresQuery,
@@ -35,6 +34,7 @@ export type {
 } from "./driver";
 export { type DrizzleDatabase, fromDrizzle } from "./drivers/drizzle";
 export { fromKysely, type KyselyDatabase } from "./drivers/kysely";
+export type { OrmOptions } from "./drivers/orm";
 export { fromPglite, type PgliteDatabase } from "./drivers/pglite";
 export { fromPostgresJs, type PostgresJsClient } from "./drivers/postgres-js";
 export { fromPrisma, type PrismaDatabase } from "./drivers/prisma";

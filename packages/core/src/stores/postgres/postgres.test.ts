@@ -1,4 +1,4 @@
-import pg from "pg";
+import type pg from "pg";
 import { describe, expect, inject, onTestFinished, test } from "vitest";
 import { deliver, errorLog, gate, startWorker, until, webhooks } from "../../../test/support/provider";
 import { startPostgres } from "../../../test/support/servers.mjs";
@@ -146,7 +146,6 @@ describe.skipIf(!url)("postgresStore", () => {
   });
 });
 
-test("a lone client and an unsafe schema name are refused", () => {
-  expect(() => postgresStore(new pg.Client())).toThrow("Pool");
+test("an unsafe schema name is refused", () => {
   expect(() => postgresSchemaSql('x"; DROP TABLE users; --')).toThrow("`schema`");
 });

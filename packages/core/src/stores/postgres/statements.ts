@@ -10,20 +10,22 @@ const parameters = (...types: string[]): string =>
   types.map((type, i) => `$${i + 1}::text::${type}`).join(", ");
 
 function statementsFor(s: string) {
-  const current = `(SELECT ${s}.assert_current())`;
+  // Poolers that cache, such as Hyperdrive, pass on a SELECT that reads the clock.
+  const uncached = "now() IS NOT NULL";
+  const current = `(SELECT ${s}.assert_current() AND ${uncached})`;
   const settlements = parameters("text", "int[]", "text[]", "text[]", "float8[]", "text[]");
   return {
-    claim: `SELECT array_to_string(${s}.claim(${parameters("text[]", "text[]", "float8[]")}), ' ')`,
-    complete: `SELECT array_to_string(${s}.settle(${settlements}), ' ')`,
-    settle: `SELECT array_to_string(${s}.settle_unlocked(${settlements}), ' ')`,
-    prune: `SELECT ${s}.prune(${parameters("int")})::text`,
+    claim: `SELECT array_to_string(${s}.claim(${parameters("text[]", "text[]", "float8[]")}), ' ') WHERE ${uncached}`,
+    complete: `SELECT array_to_string(${s}.settle(${settlements}), ' ') WHERE ${uncached}`,
+    settle: `SELECT array_to_string(${s}.settle_unlocked(${settlements}), ' ') WHERE ${uncached}`,
+    prune: `SELECT ${s}.prune(${parameters("int")})::text WHERE ${uncached}`,
     readState: `SELECT key, value FROM ${s}.state WHERE key = ANY (${parameters("text[]")}) AND ${current}`,
     listState: `SELECT key, value FROM ${s}.state
       WHERE key >= $1 AND key < $2 AND key > $3 AND ${current} ORDER BY key LIMIT $4::text::int`,
-    writeState: `SELECT ${s}.write_state(${parameters("text[]", "text[]", "text[]", "text[]")})::text`,
+    writeState: `SELECT ${s}.write_state(${parameters("text[]", "text[]", "text[]", "text[]")})::text WHERE ${uncached}`,
     enqueue: `CALL ${s}.add_events($1, $2::text::int, $3, '')`,
     take: `SELECT ${s}.take_events(${parameters("text", "text", "float8", "int", "int", "text", "float8", "boolean")})
-      WHERE ${s}.assert_current()`,
+      WHERE ${s}.assert_current() AND ${uncached}`,
     findEvents: `SELECT json_build_object('key', key, 'status', status, 'attempts', attempts, 'lapses', lapses,
         'received_ms', date_part('epoch', received_at) * 1000, 'trace', trace, 'error', error)::text AS fields,
         encode(body, 'base64') AS body

@@ -37,6 +37,12 @@ function swallowedFailure(): HooksError {
   return new HooksError("transaction_misused", message);
 }
 
+function endedByServer(): HooksError {
+  return storeUnavailable(
+    `The server has ended a transaction that was still in use: its connection was lost, or it was idle. ${IDLE_ADVICE}`,
+  );
+}
+
 /** One try at a user's transaction. */
 class Transaction<Tx, Result> {
   readonly #database: Database<Tx>;
@@ -114,10 +120,9 @@ class Transaction<Tx, Result> {
     if (isGone === undefined) return;
     this.#misses = isGone ? this.#misses + 1 : 0;
     if (this.#misses <= (this.#hasBegun ? MISSES_ALLOWED.begun : MISSES_ALLOWED.waiting)) return;
-    const message = this.#hasBegun
-      ? `The server has ended a transaction that was still in use: its connection was lost, or it was idle. ${IDLE_ADVICE}`
-      : "A transaction got no working connection in 30 s. Check the pool's size, and what holds its connections.";
-    this.#controller.abort(storeUnavailable(message));
+    const noConnection =
+      "A transaction got no working connection in 30 s. Check the pool's size, and what holds its connections.";
+    this.#controller.abort(this.#hasBegun ? endedByServer() : storeUnavailable(noConnection));
   }
 
   async #ask(condition: string, values: string[]): Promise<boolean> {
@@ -148,6 +153,7 @@ class Transaction<Tx, Result> {
       if (!isOutage(error) && state !== LOCK_NOT_AVAILABLE) throw error;
       if (await this.#wasCommitted()) return outcome;
     }
+    if (this.#hasBegun && outcome === undefined && state === undefined) throw endedByServer();
     throw postgresFailure(error, this.#database.schema);
   }
 

@@ -1,6 +1,11 @@
 import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
+import { createClient } from "@libsql/client";
+import { drizzle } from "drizzle-orm/better-sqlite3";
+import { sqliteTable, text } from "drizzle-orm/sqlite-core";
+import mysql from "mysql2/promise";
 import { expect, test, vi } from "vitest";
+import { loadSqlite } from "../../../test/fixtures/v1/load.mjs";
 import { deliver, until, webhooks } from "../../../test/support/provider";
 import { openSqlite, scratchFile } from "../../../test/support/stores";
 import { createInbox, once } from "../..";
@@ -20,7 +25,102 @@ test("making a store touches nothing, and commits are durable even if the applic
     ["synchronous", "journal_mode"].map((name) => tx.pragma(name, { simple: true })),
   );
   expect(value).toEqual([2, "wal"]);
-  expect(db.pragma("busy_timeout", { simple: true })).toBe(5000);
+});
+
+test("settings that the application changes later are left as it set them", async () => {
+  const db = openSqlite();
+  const store = sqliteStore(db);
+  await once(store, "first", () => {});
+  for (const [timeout, synchronous] of [
+    [123, 0],
+    [456, 3],
+    [789, 1],
+  ]) {
+    db.exec(`PRAGMA busy_timeout = ${timeout}; PRAGMA synchronous = ${synchronous}`);
+    const { value } = await transact(store, `k${timeout}`, (tx) =>
+      tx.pragma("synchronous", { simple: true }),
+    );
+    const settings = ["busy_timeout", "synchronous"].map((name) => db.pragma(name, { simple: true }));
+    expect([value, ...settings]).toEqual([Math.max(synchronous, 2), timeout, synchronous]);
+  }
+});
+
+test("what a promise writes later through `tx` or its statements is refused, and they serve the next callback", async () => {
+  const db = openSqlite();
+  db.exec("CREATE TABLE effects (id)");
+  const store = sqliteStore(db);
+  let [insert, late] = [undefined, []];
+  const leaky = (tx) => {
+    insert = tx.prepare("INSERT INTO effects VALUES (1)").bind();
+    const nested = tx.transaction(() => db.exec("INSERT INTO effects VALUES (3)"));
+    const writes = [
+      () => insert.run(),
+      () => tx.exec("INSERT INTO effects VALUES (2)"),
+      nested,
+      () => nested.immediate(),
+    ];
+    late = writes.map((write) => sleep(1).then(write));
+    return Promise.allSettled(late);
+  };
+  await expect(transact(store, "k", leaky)).rejects.toThrow("synchronous");
+  for (const write of late) await expect(write).rejects.toMatchObject({ code: "transaction_misused" });
+  await transact(store, "k", () => insert.run());
+  expect(db.prepare("SELECT id FROM effects").pluck().all()).toEqual([1]);
+});
+
+test("Drizzle works on `tx`", async () => {
+  const db = openSqlite();
+  db.exec("CREATE TABLE effects (id)");
+  const effects = sqliteTable("effects", { id: text() });
+  await transact(sqliteStore(db), "k", (tx) =>
+    drizzle(tx).transaction((inner) => inner.insert(effects).values({ id: "a" }).run()),
+  );
+  expect(drizzle(db).select().from(effects).all()).toEqual([{ id: "a" }]);
+});
+
+test("the event loop turns during a long `status`, `purge` and run of `replay`s", async () => {
+  const db = openSqlite();
+  const inbox = inboxOn(db);
+  await inbox.status();
+  db.exec(`WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 250000)
+    INSERT INTO hooks_claims (key, status, due_at, received_at, queue, body)
+    SELECT 'acme//e' || i || '/', iif(i <= 3000, 'dead', 'pending'), i, i, 'acme',
+      CAST(json_object('id', 'e' || i, 'subject', 'u_' || (i % 1000)) AS BLOB) FROM n`);
+  async function withTurns(work) {
+    let turns = 0;
+    let timer = setImmediate(function count() {
+      turns++;
+      timer = setImmediate(count);
+    });
+    const result = await work().finally(() => clearImmediate(timer));
+    expect(turns).toBeGreaterThan(1);
+    return result;
+  }
+  expect(await withTurns(inbox.status)).toMatchObject({ pending: 247_000, dead: 3000 });
+  expect(await withTurns(() => inbox.purge({ subject: "u_777" }))).toBe(250);
+  await withTurns(async () => {
+    for await (const letter of inbox.list()) await inbox.replay(letter);
+  });
+  expect(await inbox.status()).toMatchObject({ pending: 249_750, dead: 0 });
+});
+
+test.for([false, true])("a restore of the schema alone works (from the release: %s)", async (released) => {
+  const file = scratchFile();
+  if (released) loadSqlite(file);
+  const source = openSqlite(file);
+  if (!released) await once(sqliteStore(source), "k", () => {});
+  const db = openSqlite();
+  db.exec(source.prepare("SELECT group_concat(sql, ';') FROM sqlite_master").pluck().get());
+  expect(await deliver(inboxOn(db), { id: "e" })).toBe(200);
+  expect(db.prepare("SELECT * FROM hooks_format").all()).toEqual([{ version: 1, tables: 2, routines: 1 }]);
+});
+
+test.each([
+  ["@libsql/client", () => createClient({ url: "http://127.0.0.1:1" })],
+  ["a mysql2 pool", () => mysql.createPool({ host: "127.0.0.1" })],
+  ["Drizzle", () => drizzle(openSqlite())],
+])("%s is refused with the list of what is supported", (_name, make) => {
+  expect(() => sqliteStore(make())).toThrow(/better-sqlite3, node:sqlite, bun:sqlite or libsql/);
 });
 
 test.for(["another connection", "the same connection"])(
@@ -66,6 +166,7 @@ test.each([
     [good("a"), bad, good("b")].map((run, n) => transact(store, `k${n}`, run)),
   );
   expect(results.map(({ status }) => status)).toEqual(["fulfilled", "rejected", "fulfilled"]);
+  expect(results[1].reason.code).toMatch(/SQLITE_CONSTRAINT|transaction_misused/);
   expect(db.prepare("SELECT id FROM parents").pluck().all()).toEqual(["a", "b"]);
   expect(await once(store, "k1", () => {})).toMatchObject({ ran: true });
 });

@@ -1,12 +1,6 @@
-import { refuseUnknownOptions } from "../../../options/names";
-import { assertOption, wholeNumber } from "../../../options/values";
-import {
-  type PoolSizeOptions,
-  type PostgresDriver,
-  type PostgresQuery,
-  runSteps,
-  SUPPORTED_CLIENTS,
-} from "../driver";
+import { assertOption } from "../../../options/values";
+import { type PostgresDriver, type PostgresQuery, runSteps, SUPPORTED_CLIENTS } from "../driver";
+import { type OrmOptions, withPool } from "./orm";
 
 /** The part of a Kysely instance that the store uses. */
 export interface KyselyDatabase<Tx> {
@@ -18,7 +12,6 @@ export interface KyselyDatabase<Tx> {
 
 interface Kysely {
   executeQuery(query: object): Promise<{ rows: unknown[] }>;
-  connection(): { execute(run: (db: Kysely) => Promise<void>): Promise<void> };
   getExecutor(): { adapter: { supportsTransactionalDdl: boolean; supportsReturning: boolean } };
   withPlugin(plugin: object): unknown;
   withoutPlugins(): Kysely;
@@ -45,16 +38,14 @@ function fence(assertOpen: () => void): object {
 }
 
 /** A driver for Kysely with a PostgreSQL dialect. The `tx` is its own `Transaction`, with your plugins. */
-export function fromKysely<Tx>(db: KyselyDatabase<Tx>, options: PoolSizeOptions = {}): PostgresDriver<Tx> {
-  refuseUnknownOptions("fromKysely", options, { poolSize: true });
+export function fromKysely<Tx>(db: KyselyDatabase<Tx>, options: OrmOptions = {}): PostgresDriver<Tx> {
   const kysely = db as unknown as Kysely;
   const adapter = kysely?.getExecutor?.().adapter;
   assertOption(
     adapter?.supportsTransactionalDdl && adapter.supportsReturning,
     `\`fromKysely\` takes a Kysely instance with a PostgreSQL dialect. ${SUPPORTED_CLIENTS}`,
   );
-  return {
-    poolSize: wholeNumber("poolSize", options.poolSize ?? 10),
+  const driver: PostgresDriver<Tx> = {
     query: queryOn(kysely),
     async transaction(steps) {
       await db.transaction().execute((tx) => {
@@ -62,11 +53,6 @@ export function fromKysely<Tx>(db: KyselyDatabase<Tx>, options: PoolSizeOptions 
         return runSteps(steps, fenced as Tx, queryOn(tx as Kysely));
       });
     },
-    reserve: () =>
-      new Promise((resolve, reject) => {
-        const lend = (connection: Kysely): Promise<void> =>
-          new Promise((release) => resolve({ query: queryOn(connection), release }));
-        kysely.connection().execute(lend).catch(reject);
-      }),
   };
+  return withPool("fromKysely", driver, options);
 }

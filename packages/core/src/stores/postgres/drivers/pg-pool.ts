@@ -32,6 +32,7 @@ export interface PostgresPool<Client extends PostgresClient = PostgresClient> {
 /** What `pg` has but does not declare. Where it is missing, dead connections only take longer to go. */
 interface ClientInternals {
   _connecting?: boolean;
+  _activeQuery?: { text?: string } | null;
   connection?: { stream?: { destroy?(): void } };
 }
 
@@ -43,17 +44,26 @@ interface PoolInternals {
 /** A statement that takes this long may be on a half-open connection. */
 const STALLED_AFTER_MS = 1000;
 
+/** The statements with which an ORM's transaction starts, before the store knows which connection it has. */
+const OPENING = /^(begin$|CALL \S+\.open_transaction|DO \$\$ BEGIN RAISE INFO 'hooks )/i;
+
 export function isPgPool(client: unknown): client is PostgresPool {
   const { connect, on, connectionParameters, getConnection, config } = Object(client);
   const isOther = connectionParameters ?? getConnection ?? config;
   return typeof connect === "function" && typeof on === "function" && isOther === undefined;
 }
 
+export const poolClosed = (): Error => new Error("The pool is closed.");
+
+export function closeSocket(client: object | undefined): void {
+  (client as ClientInternals | undefined)?.connection?.stream?.destroy?.();
+}
+
 /** Closes a client without the goodbye, which a half-open connection would never answer. */
 export function destroy(client: PostgresClient): void {
   client.on("error", () => {});
   client.release(true);
-  (client as ClientInternals).connection?.stream?.destroy?.();
+  closeSocket(client);
 }
 
 /**
@@ -78,13 +88,28 @@ export class PoolHealth<Client extends PostgresClient> {
 
   async checkOut(): Promise<Client> {
     for (;;) {
-      const checks = setInterval(() => this.#closeHungOpenings(), STORE_TIMEOUT_MS / 2);
-      const client = await this.#pool.connect().finally(() => clearInterval(checks));
+      const client = await this.#connect();
       const [oldest] = this.#running;
       if (oldest && Date.now() - oldest.startedAt >= STALLED_AFTER_MS) this.#noteStall();
       if ((this.#usedAt.get(client) ?? Infinity) >= this.#stalledAt) return client;
       destroy(client);
     }
+  }
+
+  #connect(): Promise<Client> {
+    return new Promise((resolve, reject) => {
+      const fail = (error: unknown): void => {
+        clearInterval(checks);
+        reject(error);
+      };
+      // A pool that is ending never answers those who were waiting.
+      const check = (): void => (this.#pool.ending ? fail(poolClosed()) : this.#closeHungOpenings());
+      const checks = setInterval(check, STALLED_AFTER_MS);
+      this.#pool.connect().then((client) => {
+        clearInterval(checks);
+        resolve(client);
+      }, fail);
+    });
   }
 
   /** Times one of the store's statements, until the function that this gives is called. */
@@ -104,13 +129,14 @@ export class PoolHealth<Client extends PostgresClient> {
     }
   }
 
-  /** By default `pg` waits for ever for a connection to open, and those that hang would fill the pool for good. */
+  /** By default `pg` waits for ever for a connection or a transaction to open, and those that hang would fill the pool for good. */
   #closeHungOpenings(): void {
     for (const client of (this.#pool as unknown as PoolInternals)._clients ?? []) {
-      if (!client._connecting) continue;
-      const seenAt = this.#seenOpeningAt.get(client) ?? Date.now();
-      this.#seenOpeningAt.set(client, seenAt);
-      if (Date.now() - seenAt >= STORE_TIMEOUT_MS) client.connection?.stream?.destroy?.();
+      const step = client._connecting ? client : client._activeQuery;
+      if (!step || !(client._connecting || OPENING.test(client._activeQuery?.text ?? ""))) continue;
+      const seenAt = this.#seenOpeningAt.get(step) ?? Date.now();
+      this.#seenOpeningAt.set(step, seenAt);
+      if (Date.now() - seenAt >= STORE_TIMEOUT_MS) closeSocket(client);
     }
   }
 }

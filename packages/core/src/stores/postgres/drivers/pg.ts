@@ -1,7 +1,7 @@
 import { HooksError } from "../../../errors/hooks-error";
 import type { PostgresDriver, PostgresTransaction } from "../driver";
 import { PgConnection } from "./pg-connection";
-import { PoolHealth, type PostgresClient, type PostgresPool } from "./pg-pool";
+import { PoolHealth, type PostgresClient, type PostgresPool, poolClosed } from "./pg-pool";
 
 const drivers = new WeakMap<object, unknown>();
 
@@ -64,9 +64,7 @@ function createDriver<Client extends PostgresClient>(pool: PostgresPool<Client>)
       return {
         // `pool.end()` waits for this client, so the statement fails as it would on the pool, and gives it back.
         query: (text, values, signal) =>
-          pool.ending
-            ? Promise.reject(new Error("The pool is closed."))
-            : connection.query(text, values, signal),
+          pool.ending ? Promise.reject(poolClosed()) : connection.query(text, values, signal),
         release: () => connection.release(),
       };
     },

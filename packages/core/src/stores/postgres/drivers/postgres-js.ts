@@ -1,5 +1,11 @@
 import { assertOption } from "../../../options/values";
-import { type PostgresDriver, type PostgresQuery, runSteps, SUPPORTED_CLIENTS } from "../driver";
+import {
+  type PostgresConnection,
+  type PostgresDriver,
+  type PostgresQuery,
+  runSteps,
+  SUPPORTED_CLIENTS,
+} from "../driver";
 
 /** The part of a postgres.js `sql` that the store uses. */
 export interface PostgresJsClient<Tx> {
@@ -82,18 +88,29 @@ export function fromPostgresJs<Tx>(sql: PostgresJsClient<Tx>): PostgresDriver<Tx
     isPostgresJs(sql as unknown),
     `\`fromPostgresJs\` takes the \`sql\` of postgres.js. ${SUPPORTED_CLIENTS}`,
   );
+  async function reserve(): Promise<PostgresConnection> {
+    const reserved = await sql.reserve();
+    return { query: queryOn(reserved), release: () => reserved.release() };
+  }
   return {
     poolSize: sql.options.max,
     query: queryOn(sql),
     async transaction(steps) {
-      await sql.begin("", (tx) => {
-        steps.signal.addEventListener("abort", () => cancel(tx));
-        return runSteps(steps, fence(tx as Sql, steps.assertOpen) as Tx, queryOn(tx));
+      let hasEnded = false;
+      const run = (tx: Tx): Promise<void> =>
+        new Promise((resolve, reject) => {
+          steps.signal.addEventListener("abort", () => cancel(tx));
+          // If the connection closed first, version 3 would send its rollback to whatever has taken its place.
+          runSteps(steps, fence(tx as Sql, steps.assertOpen) as Tx, queryOn(tx)).then(
+            resolve,
+            (error) => hasEnded || reject(error),
+          );
+        });
+      await sql.begin("", run).finally(() => {
+        hasEnded = true;
       });
     },
-    async reserve() {
-      const reserved = await sql.reserve();
-      return { query: queryOn(reserved), release: () => reserved.release() };
-    },
+    // In version 3, which has no `batch`, a reserved connection that closes takes the process down.
+    reserve: "batch" in sql ? reserve : undefined,
   };
 }

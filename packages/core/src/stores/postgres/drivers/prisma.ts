@@ -1,12 +1,6 @@
-import { refuseUnknownOptions } from "../../../options/names";
-import { assertOption, MAX_TIMER_MS, wholeNumber } from "../../../options/values";
-import {
-  type PoolSizeOptions,
-  type PostgresDriver,
-  type PostgresQuery,
-  runSteps,
-  SUPPORTED_CLIENTS,
-} from "../driver";
+import { assertOption, MAX_TIMER_MS } from "../../../options/values";
+import { type PostgresDriver, type PostgresQuery, runSteps, SUPPORTED_CLIENTS } from "../driver";
+import { type OrmOptions, withPool } from "./orm";
 
 /** The part of a Prisma client that the store uses. */
 export interface PrismaDatabase<Tx> {
@@ -25,21 +19,17 @@ function queryOn(client: unknown): PostgresQuery {
 }
 
 /** A driver for Prisma 7 on PostgreSQL. The `tx` is its own transaction client, which refuses late work itself. */
-export function fromPrisma<Tx>(
-  client: PrismaDatabase<Tx>,
-  options: PoolSizeOptions = {},
-): PostgresDriver<Tx> {
-  refuseUnknownOptions("fromPrisma", options, { poolSize: true });
+export function fromPrisma<Tx>(client: PrismaDatabase<Tx>, options: OrmOptions = {}): PostgresDriver<Tx> {
   const { _activeProvider: provider = "postgresql" } = Object(client);
   assertOption(
     typeof client?.$transaction === "function" && provider.startsWith("postgres"),
     `\`fromPrisma\` takes a Prisma client for PostgreSQL. ${SUPPORTED_CLIENTS}`,
   );
-  return {
-    poolSize: wholeNumber("poolSize", options.poolSize ?? 10),
+  const driver: PostgresDriver<Tx> = {
     query: queryOn(client),
     async transaction(steps) {
       await client.$transaction((tx) => runSteps(steps, tx, queryOn(tx)), TIME_LIMITS);
     },
   };
+  return withPool("fromPrisma", driver, options);
 }
