@@ -2,7 +2,7 @@ import { defineConfig } from "vitest/config";
 
 export default defineConfig({
   test: {
-    include: ["src/**/*.test.ts"],
+    include: ["src/**/*.test.ts", "orms/*.test.mjs"],
     testTimeout: 120_000,
     hookTimeout: 300_000,
     // Several files pack the same folders, and one plants a stale chunk there.
