@@ -305,6 +305,23 @@ test("with the store stalled, a bounded number wait and the rest get 503 at once
   expect(await deliver(inbox, { id: "later" })).toBe(200);
 });
 
+test("two tenants' floods leave places for a third, and get them back afterwards", async () => {
+  const store = memoryStore();
+  const release = gate();
+  const stalled = { ...store, enqueue: (events) => release.opened.then(() => store.enqueue(events)) };
+  const { inbox, log } = setUp(stalled, { maxInFlight: 20, scope: ({ url }) => url.pathname });
+  const send = (tenant, n) => deliver(inbox, { id: `e${n}` }, { url: `http://localhost/${tenant}` });
+  const floods = range(100).map((n) => send(n % 2 ? "loud" : "louder", n));
+  await until(() => expect(log.codes().length).toBeGreaterThanOrEqual(80));
+  const quiet = send("quiet", 0);
+  await sleep(20);
+  release.open();
+  expect([await quiet, (await Promise.all(floods)).filter((status) => status === 200).length]).toEqual([
+    200, 18,
+  ]);
+  expect(await Promise.all(range(16).map((n) => send("loud", 100 + n)))).toEqual(Array(16).fill(200));
+});
+
 test("a key function that throws loses no event", async () => {
   const { inbox, log } = setUp(memoryStore(), { key: (event) => event.missing.field });
   expect(await deliver(inbox, { id: "e" })).toBe(200);

@@ -1,6 +1,8 @@
 import type { TakenEvent } from "../store/contract";
 
-const LOOKAHEAD_MS = 20;
+const LOOKAHEAD_MS = { least: 20, most: 120 };
+/** Across a slow network, what is taken ahead has to last for several takes. */
+const LOOKAHEAD_TAKES = 4;
 const MAX_LOOKAHEAD = 1000;
 const MAX_BYTES_PER_TAKE = 32 * 1024 * 1024;
 
@@ -19,17 +21,20 @@ export interface Intake {
   toJobs<Event extends { taken: TakenEvent }>(events: Event[]): Event[][];
   /** A job took this long. */
   record(durationMs: number): void;
+  /** A take took this long. */
+  recordTake?(durationMs: number): void;
   /** The last take was too much, or failed. */
   slowDown(): void;
 }
 
 /**
- * One event to a job. Quick handlers would starve on one round trip per slot, so it takes about 20 ms of work
+ * One event to a job. Quick handlers would starve on one round trip per slot, so it takes 20 to 120 ms of work
  * ahead, as far as the jobs that it has timed support that.
  */
 export class Lookahead implements Intake {
   readonly perKey = 1;
   readonly #concurrency: number;
+  #lookaheadMs = LOOKAHEAD_MS.least;
   #averageMs = 0;
   #samples = 0;
 
@@ -39,7 +44,7 @@ export class Lookahead implements Intake {
 
   room({ jobs, storing }: Load): number {
     if (storing > this.#concurrency + 2 * MAX_LOOKAHEAD) return 0;
-    const expected = (this.#concurrency * LOOKAHEAD_MS) / this.#averageMs;
+    const expected = (this.#concurrency * this.#lookaheadMs) / this.#averageMs;
     const lookahead = Math.floor(Math.min(expected || 0, this.#samples, MAX_LOOKAHEAD));
     const room = this.#concurrency + lookahead - jobs;
     // Half at a time, so that one half is fetched while the other is handled.
@@ -54,6 +59,13 @@ export class Lookahead implements Intake {
   record(durationMs: number): void {
     this.#samples++;
     this.#averageMs += (durationMs - this.#averageMs) / Math.min(this.#samples, 32);
+  }
+
+  recordTake(durationMs: number): void {
+    this.#lookaheadMs = Math.min(
+      Math.max(durationMs * LOOKAHEAD_TAKES, LOOKAHEAD_MS.least),
+      LOOKAHEAD_MS.most,
+    );
   }
 
   slowDown(): void {

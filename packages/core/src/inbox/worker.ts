@@ -97,6 +97,7 @@ export class Worker<Event extends WebhookEvent, Tx> {
     const token = crypto.randomUUID();
     const askedAt = Date.now();
     const events = await store.take({ queue: id, token, leaseMs, limit, perKey: this.#intake.perKey });
+    this.#intake.recordTake?.(Date.now() - askedAt);
     return events.map(
       (event) => new LeasedEvent(this.#queue, event, new Lease(store, event.key, token, leaseMs, askedAt)),
     );

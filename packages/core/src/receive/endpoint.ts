@@ -16,6 +16,7 @@ import { encodeKey } from "../store/keys";
 import { exactBody, refuseCompressed } from "../verify/body";
 import { readHeader } from "../verify/headers";
 import type { WebhookEvent, Webhooks } from "../verify/webhooks";
+import { Admission } from "./admission";
 import { type Answer, bodyTooLarge, type Incoming, readRequestBody } from "./incoming";
 import { readScope, type ScopeFunction } from "./scope";
 import { Upload } from "./upload";
@@ -40,7 +41,7 @@ export interface EndpointOptions<Event extends WebhookEvent> extends ClaimOption
   observer?: Observers;
   /** Larger bodies get 413. Default: 1 MiB. */
   maxBodyBytes?: number;
-  /** The most verified deliveries to hold at once; further ones get 503. Default: 2,048. */
+  /** The most verified deliveries to hold at once; further ones get 503. No tenant gets them all. Default: 2,048. */
   maxInFlight?: number;
   /** When to answer 503 and carry on. Default: four fifths of the provider's time-out. */
   deadlineMs?: number;
@@ -92,9 +93,6 @@ interface Reply {
   answer(answer: Answer): void;
   refuse(error: unknown): void;
 }
-
-/** Bounds the memory of deliveries that wait for a stalled store. */
-const MAX_BYTES_IN_FLIGHT = 64 * 1024 * 1024;
 
 export const ACCEPTED: Answer = Object.freeze({ status: 200, headers: Object.freeze({}), body: "" });
 
@@ -149,13 +147,11 @@ export function createEndpoint<Event extends WebhookEvent>(
     timeoutMs - 1,
   );
   const maxBodyBytes = wholeNumber("maxBodyBytes", options.maxBodyBytes ?? 1024 * 1024);
-  const maxInFlight = wholeNumber("maxInFlight", options.maxInFlight ?? 2048);
+  const admission = new Admission(wholeNumber("maxInFlight", options.maxInFlight ?? 2048));
   assertOption(
     options.scope === undefined || typeof options.scope === "function",
     "`scope` must be a function.",
   );
-  let inFlight = 0;
-  let bytesInFlight = 0;
   let closed: Promise<void> | undefined;
   let onIdle: (() => void) | undefined;
 
@@ -223,12 +219,10 @@ export function createEndpoint<Event extends WebhookEvent>(
       known.eventId = event.id;
       refuseIfClosing();
       // Counted only once verified, so that strangers cannot use up the places.
-      if (inFlight >= maxInFlight || bytesInFlight >= MAX_BYTES_IN_FLIGHT) {
+      if (!admission.enter(scope, body.length)) {
         throw unavailable("overloaded", "Too many deliveries are waiting on the store or the handler.");
       }
       admittedBytes = body.length;
-      inFlight++;
-      bytesInFlight += admittedBytes;
       reply.answer(await accept({ event, key, scope, body }));
       const following = afterAnswer?.();
       if (following) await following;
@@ -237,8 +231,8 @@ export function createEndpoint<Event extends WebhookEvent>(
       reply.refuse(error);
     }
     if (admittedBytes === undefined) return;
-    bytesInFlight -= admittedBytes;
-    if (--inFlight === 0) onIdle?.();
+    admission.leave(known.scope, admittedBytes);
+    if (admission.isEmpty) onIdle?.();
   }
 
   function handle(incoming: Incoming): Promise<Answer> {
@@ -295,7 +289,7 @@ export function createEndpoint<Event extends WebhookEvent>(
     close() {
       closed ??= new Promise((resolve) => {
         onIdle = resolve;
-        if (inFlight === 0) resolve();
+        if (admission.isEmpty) resolve();
       });
       return closed;
     },

@@ -7,6 +7,7 @@ import { postgresProgram } from "../../../test/support/servers.mjs";
 import { openPool, STRICT_LEVELS, uniqueName, withSetting } from "../../../test/support/stores";
 import { createInbox, once } from "../..";
 import { postgresSchemaSql, postgresStore } from ".";
+import { ROUTINES_VERSION } from "./routines";
 
 const url = inject("postgresUrl");
 const use = (store, key = "k") => once(store, key, ({ transaction }) => transaction(() => 1));
@@ -43,7 +44,10 @@ describe.skipIf(!url)("migrations", () => {
         .rows;
     const before = await rows();
     await Promise.all([old, fresh].map(({ open }) => open().readState([])));
-    expect([await rows(), await old.versions()]).toEqual([before, [{ version: 1, tables: 2, routines: 2 }]]);
+    expect([await rows(), await old.versions()]).toEqual([
+      before,
+      [{ version: 1, tables: 2, routines: ROUTINES_VERSION }],
+    ]);
     expect((await dumpSchema(old.schema)).replaceAll(old.schema, fresh.schema)).toBe(
       await dumpSchema(fresh.schema),
     );
@@ -60,7 +64,7 @@ describe.skipIf(!url)("migrations", () => {
     const results = await Promise.all(Array.from({ length: 8 }, (_, n) => use(open(strict), `race${n}`)));
     expect([results, await versions()]).toEqual([
       Array(8).fill(RAN),
-      [{ version: 1, tables: 2, routines: 2 }],
+      [{ version: 1, tables: 2, routines: ROUTINES_VERSION }],
     ]);
   });
 
@@ -122,7 +126,10 @@ describe.skipIf(!url)("migrations", () => {
     if (!released) await use(open());
     const dump = await dumpSchema(schema);
     await admin.query(`DROP SCHEMA ${schema} CASCADE; SET LOCAL check_function_bodies = off; ${dump}`);
-    expect([await use(open()), await versions()]).toEqual([RAN, [{ version: 1, tables: 2, routines: 2 }]]);
+    expect([await use(open()), await versions()]).toEqual([
+      RAN,
+      [{ version: 1, tables: 2, routines: ROUTINES_VERSION }],
+    ]);
   });
 
   test("events that a release left waiting behind nothing are handled", async () => {
