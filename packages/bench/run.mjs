@@ -1,4 +1,4 @@
-// Runs the chosen cases, each in its own process. docs/performance.md describes the options.
+// Runs the chosen cases, each in its own process. README.md describes the options.
 import { execFileSync } from "node:child_process";
 import { existsSync, globSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { availableParallelism, cpus, tmpdir, totalmem } from "node:os";
@@ -11,7 +11,7 @@ import { buildSqlite } from "./lib/native.mjs";
 import { CACHE, ROOT, readJson, versionOf } from "./lib/paths.mjs";
 import { table, writeDocs } from "./lib/report.mjs";
 
-const ROUNDS = { peers: 5, scale: 3, wide: 3, soak: 1 };
+const ROUNDS = { peers: 5, rates: 3, overhead: 5, mirror: 1, scale: 3, wide: 3, soak: 1 };
 const [flag, value] = [{ type: "boolean" }, { type: "string" }];
 const { values: flags, positionals } = parseArgs({
   allowPositionals: true,
@@ -23,12 +23,14 @@ function refuse(message) {
   process.exit(2);
 }
 
+/** The case with the headline comes first in its table. */
+const isHeadline = ({ name }) => Number(name === "exactly-once");
 const cases = Object.keys(ROUNDS).flatMap((group) =>
   globSync(`cases/${group}/*.mjs`, { cwd: ROOT })
     .map((file) => ({ file, group, name: basename(file, ".mjs") }))
-    .sort((a, b) => a.name.localeCompare(b.name)),
+    .sort((a, b) => isHeadline(b) - isHeadline(a) || a.name.localeCompare(b.name)),
 );
-const names = positionals.length > 0 ? positionals : ["peers", "scale", "wide"];
+const names = positionals.length > 0 ? positionals : Object.keys(ROUNDS).filter((group) => group !== "soak");
 const known = new Set(cases.flatMap(({ group, name }) => [group, name]));
 for (const name of names)
   if (!known.has(name)) refuse(`No case "${name}". Choose from: ${[...known].join(", ")}.`);
@@ -74,7 +76,7 @@ function save(name, result) {
 async function runCases(chosen) {
   buildSqlite();
   const machine = environment();
-  const [postgres, redis] = await Promise.all([startPostgres(), startRedis()]);
+  const [postgres, redis] = await Promise.all([startPostgres({ max_connections: 200 }), startRedis()]);
   const scratch = mkdtempSync(join(tmpdir(), "hooks-bench-"));
   let child;
   let interrupted = false;
@@ -92,7 +94,10 @@ async function runCases(chosen) {
     const env = { ...process.env, BENCH_OPTIONS: JSON.stringify(options) };
     const startedAt = Date.now();
     console.log(`\n${group}: ${name}`);
-    child = startChild("case-process.mjs", { env, execArgv: ["--expose-gc"] });
+    child = startChild("case-process.mjs", {
+      env,
+      execArgv: ["--expose-gc", "--disable-warning=ExperimentalWarning"],
+    });
     try {
       const rows = await child.ask(pathToFileURL(join(ROOT, file)).href);
       console.log(`${table(group, rows)}\n${Math.round((Date.now() - startedAt) / 1000)} s`);
@@ -109,8 +114,4 @@ async function runCases(chosen) {
 
 if (!flags["no-run"])
   await runCases(cases.filter(({ group, name }) => names.includes(group) || names.includes(name)));
-if (flags.write) {
-  const folder = isTrial ? CACHE : join(ROOT, "../../docs");
-  writeDocs(savedResults(), folder);
-  format(join(folder, "performance.md"));
-}
+if (flags.write) writeDocs(savedResults(), isTrial ? CACHE : undefined).forEach(format);

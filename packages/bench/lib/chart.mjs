@@ -14,9 +14,9 @@ const MUTED = 'fill="#59636e"';
 const wrap = (content) =>
   content.replaceAll("`", "").match(new RegExp(`\\S.{0,${CHARACTERS_IN_A_LINE - 1}}(?= |$)|\\S+`, "g"));
 
-/** A bar from 1x to each ratio on a scale of doublings, with its range and its target. */
+/** A bar from 1x to each ratio on a scale of doublings, with its range. */
 export function chart(rows) {
-  const powers = rows.flatMap(({ ratio, atLeast }) => [ratio.min, ratio.max, atLeast, 1]).map(Math.log2);
+  const powers = rows.flatMap(({ ratio }) => [ratio.min, ratio.max, 1]).map(Math.log2);
   const [low, high] = [Math.floor(Math.min(...powers) - 0.2), Math.ceil(Math.max(...powers))];
   const x = (ratio) => Math.round(LEFT + ((Math.log2(ratio) - low) / (high - low)) * (RIGHT - LEFT));
   const ticks = Array.from({ length: high - low + 1 }, (_, step) => 2 ** (low + step));
@@ -38,20 +38,19 @@ export function chart(rows) {
   write("Speed as a multiple of the peer's", 'font-size="16" font-weight="bold"');
   y += 4;
   write(
-    "Bar: median, orange where it misses. Thin line: range of the rounds. Upright mark: target. Logarithmic scale.",
+    "Bar: median, orange where ours is slower. Thin line: range of the rounds. Logarithmic scale.",
     MUTED,
   );
   writeScale();
-  for (const { label, peer, ratio, atLeast, met } of rows) {
+  for (const { label, peer, ratio } of rows) {
     y += 6;
     write(label);
     write(peer, MUTED);
     y += 16;
     parts.push(
       ...ticks.map((tick) => line(x(tick), y - 10, x(tick), y + 10, tick === 1 ? "#8c959f" : "#e6e9ed")),
-      `<rect x="${Math.min(x(1), x(ratio.median))}" y="${y - 7}" width="${Math.abs(x(ratio.median) - x(1))}" height="14" fill="${met ? "#6ea8e6" : "#f0a35e"}"/>`,
+      `<rect x="${Math.min(x(1), x(ratio.median))}" y="${y - 7}" width="${Math.abs(x(ratio.median) - x(1))}" height="14" fill="${ratio.median >= 1 ? "#6ea8e6" : "#f0a35e"}"/>`,
       line(x(ratio.min), y, x(ratio.max), y, "#1f2328"),
-      line(x(atLeast), y - 10, x(atLeast), y + 10, "#1f2328", 3),
       text(WIDTH - LEFT, y + 5, `${number(ratio.median)}x`, 'text-anchor="end" font-weight="bold"'),
     );
     y += 8;
@@ -59,7 +58,7 @@ export function chart(rows) {
   writeScale();
   const height = y + 14;
   return `<svg xmlns="http://www.w3.org/2000/svg" width="${SHOWN_WIDTH}" height="${Math.round((height * SHOWN_WIDTH) / WIDTH)}" viewBox="0 0 ${WIDTH} ${height}" font-family="Helvetica, Arial, sans-serif" font-size="13" fill="#1f2328" role="img">
-<title>Speed beside each peer, against its target</title>
+<title>Speed beside each peer</title>
 <rect width="100%" height="100%" fill="#fff"/>
 ${parts.join("\n")}
 </svg>

@@ -62,6 +62,7 @@ export async function inTurn(label, sides, warmUps = Object.keys(sides)) {
 
 /** Tries a peer on each setting, after a warm-up, and gives the one that cost least. */
 export async function bestOf(settings, costOf) {
+  if (options.quick) return settings[0];
   await costOf(settings[0]);
   const costs = [];
   for (const setting of settings) costs.push(await costOf(setting));
@@ -73,8 +74,10 @@ function ratioOf(over, under) {
   return { median: median(ratios), min: Math.min(...ratios), max: Math.max(...ratios) };
 }
 
+export const rate = (cost) => `${number(1e6 / cost)}/s`;
+
 const UNITS = {
-  rate: (cost) => `${number(1e6 / cost)}/s`,
+  rate,
   µs: (cost) => `${number(cost)} µs`,
   ms: (cost) => `${number(cost / 1000)} ms`,
 };
@@ -103,6 +106,18 @@ export async function tenfold(label, per, usual, costAt) {
   // Three small rounds, so that the compiler's work is not counted against the smaller size.
   const { small, ours } = await inTurn(label, sides, ["small", "small", "small"]);
   return growthRow({ label, per, sizes, small, large: ours });
+}
+
+/** Measures `costAcross` on loopback and across a round trip of 2 ms. The target is for the second. */
+export async function nearAndFarRow(label, per, costAcross, atLeast) {
+  const { ours, far } = await inTurn(label, { ours: () => costAcross(0), far: () => costAcross(2) }, [
+    "ours",
+  ]);
+  const verdict = atLeast && {
+    target: `≥ ${number(atLeast)}/s across 2 ms`,
+    met: 1e6 / median(far) >= atLeast,
+  };
+  return { label, per, first: rate(median(ours)), second: rate(median(far)), ...verdict };
 }
 
 /** Megabytes that are still held after a collection, buffers included. */

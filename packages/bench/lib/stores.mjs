@@ -10,6 +10,7 @@ import { Redis } from "ioredis";
 import pg from "pg";
 import { options } from "./measure.mjs";
 import { nativeBinding } from "./native.mjs";
+import { acrossNetwork } from "./network.mjs";
 
 let admin;
 
@@ -38,11 +39,11 @@ const openers = {
     };
   },
 
-  async PostgreSQL({ poolSize = 10 } = {}) {
+  async PostgreSQL({ poolSize = 10, roundTripMs } = {}) {
     admin ??= new pg.Pool({ connectionString: options.postgres, max: 1 });
     const name = `bench_${crypto.randomUUID().slice(0, 8)}`;
     await admin.query(`CREATE DATABASE ${name}`);
-    const url = new URL(name, options.postgres).href;
+    const url = await acrossNetwork(new URL(name, options.postgres).href, roundTripMs);
     const pool = new pg.Pool({ connectionString: url, max: poolSize });
     return {
       url,

@@ -31,7 +31,7 @@ export default async function () {
   const sides = { ours: () => withStore("SQLite", inbox), theirs: () => withStore("SQLite", insert) };
   return [
     peerRow({
-      label: "Inbox on SQLite, 64 callers",
+      label: "Acknowledgements on SQLite, 64 callers",
       peer: "One durable `INSERT` per event",
       ...(await inTurn("acknowledge-sqlite", sides)),
       atLeast: 2,

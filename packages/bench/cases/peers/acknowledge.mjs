@@ -2,11 +2,10 @@
 import assert from "node:assert/strict";
 import { toNodeHandler } from "@hooks/core/node";
 import { PgBoss } from "pg-boss";
-import Stripe from "stripe";
-import { SECRET } from "../../lib/events.mjs";
 import { readyInbox } from "../../lib/inbox.mjs";
 import { load } from "../../lib/load.mjs";
 import { bestOf, inTurn, peerRow, sized } from "../../lib/measure.mjs";
+import { sendTo, verifyThen } from "../../lib/peers.mjs";
 import { withStore } from "../../lib/stores.mjs";
 
 const POOL_SIZES = [10, 32, 64];
@@ -20,17 +19,6 @@ const ours = (connections) =>
     assert.equal((await inbox.status()).pending, result.answered);
     return result;
   });
-
-/** The least that a listener can do around Stripe's verifier. A throw ends the process, and so the case. */
-const verifyThen = (store) => (request, response) => {
-  const chunks = [];
-  request.on("data", (chunk) => chunks.push(chunk));
-  request.on("end", async () => {
-    const body = Buffer.concat(chunks);
-    await store(Stripe.webhooks.constructEvent(body, request.headers["stripe-signature"], SECRET), body);
-    response.end();
-  });
-};
 
 function peer(table, setUp) {
   return (connections, poolSize) =>
@@ -58,8 +46,7 @@ const send = peer("pgboss.job", async (pool) => {
   const db = { executeSql: (text, values) => pool.query(text, values) };
   const boss = await new PgBoss({ db, supervise: false, schedule: false }).start();
   await boss.createQueue("events");
-  // The id's digits are a legal UUID, so that pg-boss drops duplicates too.
-  return { store: (event) => boss.send("events", event, { id: event.id.slice(4) }), stop: () => boss.stop() };
+  return { store: sendTo(boss), stop: () => boss.stop() };
 });
 
 export default async function () {
@@ -86,7 +73,7 @@ export default async function () {
     const [ours, theirs] = [samples.ours, samples[name]].map((rounds) => rounds.map((round) => round[field]));
     return peerRow({ label, ...peers[name], ours, theirs, atLeast, unit: field === "p99" ? "ms" : "rate" });
   }
-  const label = "Inbox on PostgreSQL over HTTP";
+  const label = "Acknowledgements on PostgreSQL over HTTP";
   return [
     row(`${label}, 64 connections`, many, "send", 8),
     row(`${label}, p99 at 64 connections`, many, "send", 1, "p99"),
