@@ -15,6 +15,8 @@ export default defineConfig({
   test: {
     include: ["packages/{core,bottari,finchnode,examples}/{src,test}/**/*.test.ts"],
     globalSetup: "packages/core/test/support/global-setup.mjs",
+    // The last release, built in .cache, must import its own packages and not these sources.
+    server: { deps: { external: [/\/\.cache\//] } },
     testTimeout: 60_000,
     hookTimeout: 60_000,
     typecheck: {

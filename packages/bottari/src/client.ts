@@ -14,17 +14,23 @@ import {
   isObject,
   nonBlank,
   type OptionNames,
+  PageSize,
   POSITION_OPTIONS,
   refuseUnknownOptions,
   wholeNumber,
 } from "@hooks/core/provider";
-import { type BottariCatchUpOptions, type BottariChange, type BottariReadOptions, catchUp } from "./catch-up";
+import {
+  type BottariCatchUpOptions,
+  type BottariChange,
+  type BottariReadOptions,
+  catchUp,
+} from "./catch-up/catch-up";
+import { API_VERSION, MAX_PAGE_SIZE } from "./catch-up/query";
+import type { Reader } from "./catch-up/read";
 import { type BottariCheckOptions, check } from "./check/check";
 import { canonicalId } from "./ids";
-import { API_VERSION } from "./query";
+import { type BottariMirrorChange, source } from "./mirror/source";
 import { bottariRetryPolicy } from "./retry-policy";
-import type { Reader } from "./run";
-import { source } from "./source";
 
 /** The options of {@link bottariClient}. */
 export interface BottariClientOptions extends ClientOptions {
@@ -37,7 +43,7 @@ export interface BottariClient {
   /** The rows edited or trashed since the saved position. Only a mirror finds those purged or moved away. */
   catchUp(options: BottariCatchUpOptions & PositionOptions): CatchUp<BottariChange>;
   /** A data source for `createMirror`. Its mirror can be notified of any event, and ignores those of others. */
-  source(options: BottariReadOptions): MirrorSource<BottariChange, WebhookEvent>;
+  source(options: BottariReadOptions): MirrorSource<BottariMirrorChange, WebhookEvent>;
   /** Makes up to six queries, and reports which of this package's assumptions hold for your account. It only reads. */
   check(options: BottariCheckOptions): Promise<CheckReport>;
 }
@@ -74,6 +80,7 @@ export function bottariClient(options: BottariClientOptions): BottariClient {
     errorCode: (body) => (isObject(body) ? body.code : undefined),
     requestId: (body) => (isObject(body) ? body.request_id : undefined),
   });
+  const pageSize = new PageSize(MAX_PAGE_SIZE);
 
   function readerFor(read: BottariReadOptions): Reader {
     const dataSourceId = nonBlank("dataSourceId", read.dataSourceId).trim();
@@ -86,8 +93,9 @@ export function bottariClient(options: BottariClientOptions): BottariClient {
     );
     return {
       api,
+      pageSize,
       now: () => clock.now(),
-      identity: ["bottari", api.baseUrl, canonicalId(dataSourceId)],
+      identity: { provider: "bottari", address: api.baseUrl, feed: canonicalId(dataSourceId) },
       dataSourceId,
       overlapMs: wholeNumber("overlapMs", overlapMs, leastOverlapMs),
       trash,
@@ -108,7 +116,7 @@ export function bottariClient(options: BottariClientOptions): BottariClient {
     },
     source(read) {
       refuseUnknownOptions("source", read, READ_OPTIONS);
-      return source(readerFor(read));
+      return source(readerFor(read), options.clock);
     },
   };
 }

@@ -4,6 +4,7 @@ import {
   type BottariChange,
   type BottariClient,
   type BottariEvent,
+  type BottariMirrorChange,
   type BottariOption,
   type BottariProperty,
   type BottariReference,
@@ -71,7 +72,7 @@ test("a mirror gets Bottari's changes, and takes its events", () => {
     source: client.source({ dataSourceId: "d" }),
     store: memoryStore(),
     name: "copy",
-    apply: (changes) => void expectTypeOf(changes[0]).toEqualTypeOf<BottariChange | undefined>(),
+    apply: (changes) => void expectTypeOf(changes[0]).toEqualTypeOf<BottariMirrorChange | undefined>(),
   });
   mirror.notify(event);
 });

@@ -23,10 +23,11 @@ export type {
   BottariProgress,
   BottariReadOptions,
   BottariUpsert,
-} from "./catch-up";
+} from "./catch-up/catch-up";
 export type { BottariCheckOptions } from "./check/check";
 export { type BottariClient, type BottariClientOptions, bottariClient } from "./client";
 export * from "./events";
+export type { BottariMirrorChange, BottariMirrorDelete } from "./mirror/source";
 export { plainText } from "./plain-text";
 export {
   type CutOffRelation,

@@ -44,9 +44,25 @@ export {
   type WorkOptions,
 } from "./inbox/inbox";
 export type { RetryOptions } from "./inbox/retries";
+export { createMirrorGroup } from "./mirror/group/group";
+export type {
+  MirrorGroup,
+  MirrorGroupOptions,
+  MirrorGroupStatus,
+  MirrorMember,
+} from "./mirror/group/types";
 export { createMirror } from "./mirror/mirror";
 export type { MirrorSource } from "./mirror/source";
-export type { Mirror, MirrorOptions, MirrorStatus, SyncResult } from "./mirror/types";
+export type {
+  Mirror,
+  MirrorFailure,
+  MirrorOptions,
+  MirrorStatus,
+  MirrorTarget,
+  MirrorUpsert,
+  SharedMirrorOptions,
+  SyncResult,
+} from "./mirror/types";
 export type * from "./observe/facts";
 export type * from "./observe/observer";
 export type { Endpoint, EndpointOptions, HandlerContext } from "./receive/endpoint";

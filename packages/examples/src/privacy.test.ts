@@ -155,7 +155,8 @@ describe.each([
         name: "a",
         apply() {},
       });
-      await force(mirror.sync);
+      show(await mirror.sync().catch((error) => error));
+      expect((await mirror.status()).lastError).toBeDefined();
       show([client, client.catchUp(feed), mirror, await mirror.status(), await store.listState("", "", 100)]);
     }
     expect(codes()).toEqual([

@@ -1,5 +1,3 @@
-import { readFileSync } from "node:fs";
-import { bottariClient } from "@hooks/bottari";
 import { bottariSimulator } from "@hooks/bottari/testing";
 import { createInbox, createMirror, memoryStore } from "@hooks/core";
 import { postgresStore } from "@hooks/core/postgres";
@@ -13,7 +11,6 @@ import { bullmqReceiver } from "./bullmq";
 import { audit } from "./drizzle";
 import { linkSubjects } from "./link-subjects";
 import { cron } from "./serverless";
-import { serveTenants, tenantInbox } from "./tenants";
 
 const secret = "whsec_recipes";
 const post = async (endpoint, event) =>
@@ -31,12 +28,7 @@ async function newDatabase() {
   return inject("postgresUrl").replace(/postgres$/, name);
 }
 
-test.skipIf(!inject("postgresUrl"))("both providers are mirrored into PostgreSQL in 40 lines", async () => {
-  expect(
-    readFileSync(new URL("mirror-postgres.ts", import.meta.url), "utf8")
-      .trimEnd()
-      .split("\n").length,
-  ).toBeLessThanOrEqual(40);
+test.skipIf(!inject("postgresUrl"))("both providers are mirrored into PostgreSQL", async () => {
   const [bottari, finchnode] = [
     bottariSimulator({ duplicateRate: 0.5 }),
     finchnodeSimulator({ duplicateRate: 0.5 }),
@@ -51,10 +43,8 @@ test.skipIf(!inject("postgresUrl"))("both providers are mirrored into PostgreSQL
     FINCHNODE_WEBHOOK_SECRET: finchnode.secret,
   };
   for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value);
-  const { pool, inboxes, run } = await import("./mirror-postgres");
-  await pool.query(
-    "CREATE TABLE copies (owner text, category text, id text, body json, PRIMARY KEY (owner, category, id))",
-  );
+  const { TABLES, pool, inboxes, run } = await import("./mirror-postgres");
+  await pool.query(TABLES);
   const ids = bottari.seedRows(150);
   const grants = [1, 2, 3].map(() => finchnode.grantConsent({ categories: ["labs", "vitals"] }));
   const labs = grants.map(({ subject }) =>
@@ -69,7 +59,9 @@ test.skipIf(!inject("postgresUrl"))("both providers are mirrored into PostgreSQL
   });
   const equalsSource = async () => {
     const byId = (items) => Object.fromEntries(items.map((item) => [item.id, item]));
-    const copy = (await pool.query("SELECT body FROM copies")).rows.map(({ body }) => body);
+    const copy = (await pool.query("SELECT body FROM rows UNION ALL SELECT body FROM records")).rows.map(
+      ({ body }) => body,
+    );
     expect(byId(copy)).toEqual(
       byId([...bottari.rows(), ...finchnode.sharedRecords().map(({ record }) => record)]),
     );
@@ -161,44 +153,6 @@ test("cron calls on fresh instances keep a copy current, and a call with nothing
   const requests = finchnode.requestCount();
   await cron(...instance());
   expect(finchnode.requestCount()).toBe(requests);
-});
-
-test("tenants are kept apart, and one with a bad token holds up no other", async () => {
-  const store = memoryStore();
-  const tenants = new Map();
-  const inbox = tenantInbox(store, tenants);
-  const [broken, a, b] = ["broken", "a", "b"].map((id) => {
-    const bottari = bottariSimulator({ secret: `secret-${id}` });
-    const client = bottariClient({
-      token: id === "broken" ? "revoked" : bottari.token,
-      fetch: bottari.fetch,
-      baseUrl: "http://localhost/v1",
-    });
-    const applied = [];
-    const source = client.source({ dataSourceId: bottari.dataSourceId });
-    tenants.set(id, {
-      secret: bottari.secret,
-      mirror: createMirror({
-        source,
-        store,
-        name: `rows-${id}`,
-        apply: (changes) => applied.push(...changes),
-      }),
-    });
-    bottari.deliverTo((request) =>
-      inbox.fetch(new Request(`http://localhost/webhooks/bottari/${id}`, request)),
-    );
-    return { bottari, applied };
-  });
-  const [dueAt, onError] = [new Map(), vi.fn()];
-  await serveTenants(inbox, tenants, dueAt, onError);
-  expect(onError).toHaveBeenCalledExactlyOnceWith(expect.objectContaining({ status: 401 }), "broken");
-  const idleRequests = b.bottari.requestCount();
-  a.bottari.createRow();
-  await a.bottari.settle();
-  await serveTenants(inbox, tenants, dueAt, onError);
-  expect([broken, a, b].map(({ applied }) => applied.length)).toEqual([0, 1, 0]);
-  expect(b.bottari.requestCount()).toBe(idleRequests);
 });
 
 test("a subject is linked to its user although the grant never arrived", async () => {

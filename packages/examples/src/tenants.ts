@@ -1,43 +1,50 @@
-import { type BottariEvent, bottariWebhooks } from "@hooks/bottari";
-import { createInbox, type Inbox, type Mirror, type TransactionalStore } from "@hooks/core";
+import { type BottariClient, type BottariEvent, bottariWebhooks } from "@hooks/bottari";
+import { createInbox, createMirrorGroup, type Inbox, type MirrorGroup } from "@hooks/core";
+import { postgresStore } from "@hooks/core/postgres";
+import type pg from "pg";
 
-export interface Tenant {
-  secret: string;
-  /** Made with the tenant's own token, and a `name` that includes the tenant's id. */
-  mirror: Mirror<BottariEvent>;
+export const TABLE = `CREATE TABLE rows (
+  tenant text, data_source_id text, id text, body json, PRIMARY KEY (tenant, data_source_id, id))`;
+
+/** Your own record of each customer's credentials. */
+export interface Accounts {
+  secretOf(tenant: string | undefined): Promise<string | undefined>;
+  clientOf(tenant: string): Promise<BottariClient>;
 }
 
-/** One endpoint for all tenants, at `/webhooks/bottari/<tenant>`. */
-export function tenantInbox<Tx>(
-  store: TransactionalStore<Tx>,
-  tenants: Map<string, Tenant>,
-): Inbox<BottariEvent, Tx> {
-  return createInbox({
+export interface Tenants {
+  /** Mount it at `/webhooks/bottari/<tenant>`. */
+  inbox: Inbox<BottariEvent, pg.PoolClient>;
+  /** Call its `add` when a customer connects a data source, and its `remove` when they leave. */
+  mirrors: MirrorGroup<BottariEvent>;
+  /** Call it on every replica. */
+  run(signal: AbortSignal): Promise<unknown>;
+}
+
+export function mirrorTenants(pool: pg.Pool, accounts: Accounts): Tenants {
+  const store = postgresStore(pool);
+  const inbox = createInbox({
     store,
     scope: ({ url }) => url.pathname.split("/")[3],
-    webhooks: bottariWebhooks({ secret: (scope) => tenants.get(scope ?? "")?.secret }),
+    webhooks: bottariWebhooks({ secret: accounts.secretOf }),
   });
-}
-
-/** One turn of the loop that drives every mirror. `dueAt` carries over from turn to turn. */
-export async function serveTenants<Tx>(
-  inbox: Inbox<BottariEvent, Tx>,
-  tenants: Map<string, Tenant>,
-  dueAt: Map<string, number>,
-  onError: (error: unknown, tenant: string) => void,
-): Promise<void> {
-  await inbox.drain(async (event, { scope = "" }) => {
-    await tenants.get(scope)?.mirror.notify(event);
-    dueAt.delete(scope);
+  const mirrors = createMirrorGroup({
+    store,
+    name: "rows",
+    source: async ({ scope, id }) => (await accounts.clientOf(scope)).source({ dataSourceId: id }),
+    async apply(changes, tx, { scope }) {
+      for (const change of changes) {
+        const key = [scope, change.dataSourceId, change.id];
+        await tx.query("DELETE FROM rows WHERE tenant = $1 AND data_source_id = $2 AND id = $3", key);
+        if (change.type === "upsert")
+          await tx.query("INSERT INTO rows VALUES ($1, $2, $3, $4)", [...key, change.row]);
+      }
+    },
   });
-  for (const [id, { mirror }] of tenants) {
-    if ((dueAt.get(id) ?? 0) > Date.now()) continue;
-    try {
-      dueAt.set(id, (await mirror.sync({ budgetMs: 10_000 })).nextDueAt.getTime());
-    } catch (error) {
-      // One tenant's revoked token must not hold up the others.
-      onError(error, id);
-      dueAt.set(id, (await mirror.status()).nextDueAt.getTime());
-    }
-  }
+  const run = (signal: AbortSignal): Promise<unknown> =>
+    Promise.all([
+      inbox.work((event, { scope }) => mirrors.notify(event, { scope }), { signal }),
+      mirrors.run({ signal }),
+    ]);
+  return { inbox, mirrors, run };
 }

@@ -1,3 +1,4 @@
+import type { MirrorUpsert } from "@hooks/core";
 import type { Category, OtherRecord, RecordsByCategory } from "./records";
 
 /** One subject's records of one category. Each has a change feed of its own. */
@@ -36,20 +37,30 @@ export interface RecordDelete extends FeedId, FeedPosition {
   id: string;
 }
 
-/** Drop what you hold for this subject and category. Their full listing, already read, follows. */
+/** Drop what you hold for this subject and category. Their listing follows. A mirror gives it only on a feed's first load. */
 export interface FeedReset extends FeedId {
   /** The field to narrow on. */
   type: "reset";
 }
 
+/** The event behind a change. A mirror gives what it knows: nothing, if it found the change by itself. */
+export interface ChangeCause {
+  /** The event's id. */
+  eventId?: string;
+  /** The receipt that the event named. */
+  receiptId?: string;
+  /** The event's `createdAt`, in ISO 8601. */
+  occurredAt?: string;
+}
+
 /** Consent no longer covers this subject and category. */
-export interface AccessEnded extends FeedId {
+export interface AccessEnded extends FeedId, ChangeCause {
   /** The field to narrow on. */
   type: "access_ended";
 }
 
 /** The patient asked for everything about them to be deleted. Only a mirror gives this change. */
-export interface DeletionRequested {
+export interface DeletionRequested extends ChangeCause {
   /** The field to narrow on. */
   type: "deletion_requested";
   /** The patient's pseudonymous id. */
@@ -68,5 +79,19 @@ export type RecordChange =
 /** What `catchUp` yields. */
 export type FinchnodeChange = RecordChange | FeedReset | AccessEnded;
 
+/** A record leaves a mirror's copy. */
+export interface MirrorDelete extends RecordDelete, ChangeCause {
+  /**
+   * `deleted`: the change feed says so. `missing`: two listings lacked it. `access_ended`: consent for its source
+   * ended, while another source still shares the category. `source_removed`: a group's `remove` asked for it.
+   */
+  reason: "deleted" | "missing" | "access_ended" | "source_removed";
+}
+
 /** What a FinchNode mirror applies. */
-export type FinchnodeMirrorChange = FinchnodeChange | DeletionRequested;
+export type FinchnodeMirrorChange =
+  | (Exclude<RecordChange, RecordDelete> & MirrorUpsert)
+  | MirrorDelete
+  | FeedReset
+  | AccessEnded
+  | DeletionRequested;

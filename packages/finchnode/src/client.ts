@@ -7,7 +7,8 @@ import {
   nonBlank,
   refuseUnknownOptions,
 } from "@hooks/core/provider";
-import { catchUp, type FinchnodeCatchUp, type FinchnodeCatchUpOptions } from "./catch-up";
+import { catchUp, type FinchnodeCatchUp, type FinchnodeCatchUpOptions } from "./catch-up/catch-up";
+import { identityOf } from "./catch-up/identity";
 import type { FeedOptions } from "./catch-up/selection";
 import type { FeedId, RecordChange } from "./changes";
 import { check, type FinchnodeCheckOptions } from "./check/check";
@@ -27,10 +28,10 @@ import {
 } from "./endpoints";
 import type { ConsentEvent } from "./events";
 import { isIncomplete, type ListingMeta } from "./meta";
+import { type FinchnodeSource, source } from "./mirror/source";
 import type { Category, RecordOf } from "./records";
 import type { ConnectSession, ConsentReceipt, FinchnodeUser, SubjectReceipt } from "./resources";
 import { type CreateSessionOptions, cancelSession, createSession, type NewConnectSession } from "./sessions";
-import { type FinchnodeSource, source } from "./source";
 
 /** The options of {@link finchnodeClient}. */
 export interface FinchnodeClientOptions extends ClientOptions {
@@ -177,6 +178,7 @@ export function finchnodeClient(options: FinchnodeClientOptions): FinchnodeClien
     errorCode: (body) => (isObject(body) && isObject(body.error) ? body.error.code : undefined),
     requestId: (body) => (isObject(body) && isObject(body.error) ? body.error.requestId : undefined),
   });
+  const identity = identityOf(api, apiKey);
 
   function call(method: string, read: ReadOptions = {}): Call {
     refuseUnknownOptions(method, read, { signal: true });
@@ -184,8 +186,8 @@ export function finchnodeClient(options: FinchnodeClientOptions): FinchnodeClien
   }
 
   return {
-    catchUp: (run = {}) => catchUp(api, run),
-    source: (feeds = {}) => source(api, feeds, () => (options.clock ?? Date).now()),
+    catchUp: (run = {}) => catchUp(api, identity, run),
+    source: (feeds = {}) => source(api, identity, feeds, options.clock),
     users(read) {
       const users = call("users", read);
       return { [Symbol.asyncIterator]: () => itemsOf("a user", userPages(users)) };

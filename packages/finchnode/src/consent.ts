@@ -1,7 +1,8 @@
 import { assertOption, HooksError, isObject } from "@hooks/core/provider";
-import { type Call, getAccess, getReceipt, getSession, isId, undefinedIfNotFound } from "./endpoints";
+import { type Call, getReceipt, getSession, isId, undefinedIfNotFound } from "./endpoints";
 import type { ConsentEvent } from "./events";
 import type { ConsentReceipt } from "./resources";
+import { getSnapshot } from "./snapshot";
 
 /** What FinchNode says now about a consent event. */
 export interface ConsentCheck {
@@ -75,10 +76,15 @@ export async function checkConsent(call: Call, event: ConsentEvent): Promise<Con
   if (receipt?.status === "revoked" || receipt?.status === "expired")
     return { stillTrue: !isGrant, subject, receipt };
 
-  const { categories, receiptIds } = await getAccess(call, subject);
-  if (categories.length === 0 && receiptIds.length === 0) return { stillTrue: !isGrant, subject, receipt };
+  const snapshot = await getSnapshot(call, subject);
+  if (!snapshot || snapshot.categories.length + snapshot.receipts.length === 0)
+    return { stillTrue: !isGrant, subject, receipt };
   if (notice.receiptId !== undefined)
-    return { stillTrue: receiptIds.includes(notice.receiptId) === isGrant, subject, receipt };
+    return {
+      stillTrue: snapshot.receipts.some(({ id }) => id === notice.receiptId) === isGrant,
+      subject,
+      receipt,
+    };
   // Some consent holds, which may be a newer one or another source's.
   return { stillTrue: isGrant ? true : undefined, subject, receipt };
 }

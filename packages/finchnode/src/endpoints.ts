@@ -1,4 +1,4 @@
-import { type Api, type ApiRequest, HooksError, isObject } from "@hooks/core/provider";
+import { type Api, type ApiRequest, HooksError, isObject, PageSize } from "@hooks/core/provider";
 import * as z from "zod";
 import type { FeedId, FeedPosition, RecordChange } from "./changes";
 import { maybeText, text, textOrNull, texts } from "./fields";
@@ -6,7 +6,7 @@ import type { FinchnodeRecord } from "./records";
 import type { ConnectSession, ConsentReceipt, FinchnodeUser, SubjectReceipt } from "./resources";
 
 /** What the requests of one read share. */
-export interface Call extends Pick<ApiRequest, "signal" | "meter"> {
+export interface Call extends Pick<ApiRequest, "signal" | "meter" | "gate"> {
   api: Api;
 }
 
@@ -17,13 +17,8 @@ export interface Page {
   meta?: unknown;
 }
 
-/** What a snapshot says of a subject's consent. */
-export interface Access {
-  categories: string[];
-  receiptIds: string[];
-}
-
-const PAGE_SIZE = 100;
+const MAX_PAGE_SIZE = 100;
+const pageSizes = new WeakMap<Api, PageSize>();
 
 export function unreadable(what: string, requestId?: string): HooksError {
   const message = `FinchNode sent ${what}. Check \`baseUrl\`, and whether a newer @hooks/finchnode exists.`;
@@ -36,8 +31,8 @@ export function reader<Body>(
   needs: () => z.ZodType,
 ): (call: Call, path: string[], request?: Omit<ApiRequest, "path">) => Promise<Body> {
   let schema: z.ZodType | undefined;
-  return async ({ api, signal, meter }, path, request) => {
-    const { body, requestId } = await api.request({ ...request, path, signal, meter });
+  return async ({ api, signal, meter, gate }, path, request) => {
+    const { body, requestId } = await api.request({ ...request, path, signal, meter, gate });
     schema ??= z.compile(needs());
     if (z.validate(schema, body)) return body as Body;
     const field = schema.safeParse(body).error?.issues[0]?.path.join(".");
@@ -58,9 +53,6 @@ const readReceipts = reader<{ consent: { receipts: SubjectReceipt[] } }>("a snap
   z.object({ consent: z.object({ receipts: z.array(z.object({ id: text, categories: texts })) }) }),
 );
 const readApp = reader<{ categories: string[] }>("an application", () => z.object({ categories: texts }));
-const readSnapshot = reader<{ categories: string[]; consent: { receiptIds: string[] } }>("a snapshot", () =>
-  z.object({ categories: texts, consent: z.object({ receiptIds: texts }) }),
-);
 
 export function isId(value: unknown): value is string {
   return typeof value === "string" && value.trim() !== "";
@@ -95,8 +87,10 @@ export function undefinedIfNotFound(error: unknown): undefined {
 
 async function* pages(call: Call, path: string[], from?: string): AsyncGenerator<Page> {
   const followed = new Set([from]);
+  const size = pageSizes.get(call.api) ?? new PageSize(MAX_PAGE_SIZE);
+  pageSizes.set(call.api, size);
   for (let cursor = from; ; ) {
-    const page = await readPage(call, path, { query: { limit: PAGE_SIZE, cursor } });
+    const page = await size.ask((limit) => readPage(call, path, { query: { limit, cursor } }));
     cursor = page.nextCursor || undefined;
     if (page.hasMore && (cursor === undefined || followed.has(cursor))) {
       throw unreadable("a page that promises more and has no new cursor");
@@ -111,8 +105,12 @@ export function userPages(call: Call, cursor?: string): AsyncGenerator<Page> {
   return pages(call, ["users"], cursor);
 }
 
-export function recordPages(call: Call, { subject, category }: FeedId): AsyncGenerator<Page> {
-  return pages(call, ["users", subject, "records", category]);
+export function recordPages(
+  call: Call,
+  { subject, category }: FeedId,
+  cursor?: string,
+): AsyncGenerator<Page> {
+  return pages(call, ["users", subject, "records", category], cursor);
 }
 
 export function changeCursorOf({ meta }: Page): string | undefined {
@@ -191,15 +189,4 @@ export async function getReceipts(call: Call, subject: string): Promise<SubjectR
 
 export async function getAllowedCategories(call: Call): Promise<string[]> {
   return (await readApp(call, ["app"])).categories;
-}
-
-/** Reads the snapshot, the only answer that lists a subject's receipts. With no consent, both lists are empty. */
-export async function getAccess(call: Call, subject: string): Promise<Access> {
-  try {
-    const { categories, consent } = await readSnapshot(call, ["users", subject, "records"]);
-    return { categories, receiptIds: consent.receiptIds };
-  } catch (error) {
-    if (!isAccessEnded(error)) throw error;
-    return { categories: [], receiptIds: [] };
-  }
 }

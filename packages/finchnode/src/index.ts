@@ -17,7 +17,12 @@
  * @module
  */
 export { HooksError } from "@hooks/core/provider";
-export type { FinchnodeCatchUp, FinchnodeCatchUpOptions, FinchnodeProgress, RunOptions } from "./catch-up";
+export type {
+  FinchnodeCatchUp,
+  FinchnodeCatchUpOptions,
+  FinchnodeProgress,
+  RunOptions,
+} from "./catch-up/catch-up";
 export type { FeedFailure } from "./catch-up/failures";
 export type { FeedOptions } from "./catch-up/selection";
 export type * from "./changes";
@@ -33,9 +38,9 @@ export {
 export type { ConsentCheck } from "./consent";
 export * from "./events";
 export type { ListingMeta, SyncWarning } from "./meta";
+export type { FinchnodeSource, ForgetSubject } from "./mirror/source";
 export * from "./records";
 export * from "./resources";
 export * from "./retry-policy";
 export type { CreateSessionOptions, NewConnectSession } from "./sessions";
-export type { FinchnodeSource, ForgetSubject } from "./source";
 export { type FinchnodeWebhooksOptions, finchnodeWebhooks } from "./webhooks";

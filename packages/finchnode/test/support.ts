@@ -55,34 +55,45 @@ export function setUp(
   const store = memoryStore({ now: clock.now });
   const copy = new Copy();
   const paths: string[] = [];
-  // biome-ignore lint/suspicious/noExplicitAny: tests bend the bodies into any shape
-  const hooks: { rewrite?: (body: any, path: string) => void; beforeApply?: () => void } = {};
-  const client = finchnodeClient({
-    apiKey: simulator.apiKey,
-    baseUrl: "http://finchnode.test/api/v1",
-    clock,
-    maxRetries: 1,
-    async fetch(url, init) {
-      const path = new URL(url).pathname.slice("/api/v1".length);
-      paths.push(path);
-      const response = await simulator.fetch(url, init);
-      if (!hooks.rewrite || !response.ok) return response;
-      const body = await response.json();
-      hooks.rewrite(body, path);
-      return Response.json(body);
-    },
-    ...clientOptions,
-  });
-  const mirrorOf = (feeds?: FeedOptions, compareIntervalMs = DAY_MS) =>
+  const hooks: {
+    // biome-ignore lint/suspicious/noExplicitAny: tests bend the bodies into any shape
+    rewrite?: (body: any, path: string) => void;
+    beforeApply?: (changes: FinchnodeMirrorChange[]) => void;
+  } = {};
+  const errors: unknown[] = [];
+  const clientWith = (more: Partial<FinchnodeClientOptions>) =>
+    finchnodeClient({
+      apiKey: simulator.apiKey,
+      baseUrl: "http://finchnode.test/api/v1",
+      clock,
+      maxRetries: 1,
+      async fetch(url, init) {
+        const path = new URL(url).pathname.slice("/api/v1".length);
+        paths.push(path);
+        const response = await simulator.fetch(url, init);
+        if (!hooks.rewrite || !response.ok) return response;
+        const body = await response.json();
+        hooks.rewrite(body, path);
+        return Response.json(body, { headers: response.headers });
+      },
+      ...clientOptions,
+      ...more,
+    });
+  const client = clientWith({});
+  const mirrorOf = (
+    feeds?: FeedOptions,
+    compareIntervalMs = DAY_MS,
+    more: Partial<FinchnodeClientOptions> = {},
+  ) =>
     createMirror({
-      source: client.source(feeds),
+      source: clientWith(more).source(feeds),
       store,
       name: "copy",
       now: clock.now,
       compareIntervalMs,
-      onError: () => {},
+      onError: (error) => errors.push(error),
       apply(changes) {
-        hooks.beforeApply?.();
+        hooks.beforeApply?.(changes);
         for (const change of changes) copy.apply(change);
       },
     });
@@ -94,6 +105,7 @@ export function setUp(
     copy,
     hooks,
     paths,
+    errors,
     mirrorOf,
     shared: () =>
       new Map(

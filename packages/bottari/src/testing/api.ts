@@ -1,7 +1,7 @@
 import { assertOption, isObject, wholeNumber } from "@hooks/core/provider";
 import { seededRandom } from "@hooks/core/testing";
 import * as z from "zod";
-import { API_VERSION, MAX_PAGE_SIZE } from "../query";
+import { API_VERSION, MAX_PAGE_SIZE } from "../catch-up/query";
 import type { BottariSendCheck } from "../retry-policy";
 import type { DataSources } from "./data-sources";
 import { indexOf, type SortKey, type Table, type Version } from "./table";

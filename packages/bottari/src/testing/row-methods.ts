@@ -5,8 +5,8 @@ import {
   refuseUnknownOptions,
   wholeNumber,
 } from "@hooks/core/provider";
+import { floorToMinute, MINUTE_MS } from "../catch-up/query";
 import type { BottariEventType } from "../events";
-import { floorToMinute, MINUTE_MS } from "../query";
 import type { BottariProperty, BottariRow } from "../rows";
 import type { DataSources } from "./data-sources";
 import { DATABASE_ID } from "./events";

@@ -16,8 +16,8 @@ import {
   type VirtualClock,
   virtualClock,
 } from "@hooks/core/testing";
+import { MINUTE_MS } from "../catch-up/query";
 import type { BottariEventOf, BottariEventType } from "../events";
-import { MINUTE_MS } from "../query";
 import { type BottariSendCheck, bottariRetryPolicy } from "../retry-policy";
 import { type BottariApiSwitches, queryHandler } from "./api";
 import { DataSources } from "./data-sources";

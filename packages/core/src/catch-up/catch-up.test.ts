@@ -5,8 +5,8 @@ import { createCatchUp } from "./catch-up";
 
 /** The numbers 0 to 5, two to a page. */
 const numbers = (identity = "numbers") => ({
-  identity: () => [identity],
-  async *read(state) {
+  identity: { provider: "test", address: "here", feed: identity },
+  async *read(_task, { state }) {
     for (let next = (await state.get(["next"])) ?? 0; next < 6; next += 2) {
       yield { changes: [next, next + 1], save: [[["next"], next + 2]] };
     }
@@ -66,7 +66,7 @@ test("with no store every run starts afresh, and with one a name is required", a
 
 test("a position from a later release is refused", async () => {
   const store = memoryStore();
-  await store.writeState([{ key: "position/a/numbers/next/", value: "[2,4]" }]);
+  await store.writeState([{ key: "position/a/test/here/numbers/next/", value: "[2,4]" }]);
   await expect(read(createCatchUp(numbers(), { store, name: "a" }))).rejects.toMatchObject({
     code: "store_version",
   });

@@ -2,25 +2,10 @@ import { HooksError } from "../errors/hooks-error";
 import type { OptionNames } from "../options/names";
 import { assertOption, nonBlank } from "../options/values";
 import type { Store } from "../store/contract";
-import { encodeKey } from "../store/keys";
 import { wrapStore } from "../store/wrapper";
-import { deleteState, type FeedState, type SavedValue, StateView } from "./state";
-
-/** Changes, with the position that is reached once the caller has finished with them. */
-export interface Step<Change> {
-  /** The changes, in order. There may be none. */
-  changes: Change[];
-  /** Saved after the changes, all or nothing, and before the feed is asked for its next step. */
-  save?: readonly SavedValue[];
-}
-
-/** A provider's way of reading what changed. */
-export interface Feed<Change> {
-  /** Names the provider, its environment and the feed. Positions are never shared across identities. */
-  identity(): readonly string[] | Promise<readonly string[]>;
-  /** Reads to the end, or throws. A key must be read from `state` before it is saved. */
-  read(state: FeedState): AsyncIterable<Step<Change>>;
-}
+import { Home, moveState } from "./home";
+import { CHECK, type Source } from "./source";
+import { deleteState, StateView } from "./state";
 
 /** Where a catch-up keeps its position. With a store, a name is required. */
 export type PositionOptions =
@@ -51,9 +36,15 @@ export interface CatchUp<Change> extends AsyncIterable<Change> {
   forget(): Promise<void>;
 }
 
-/** Turns a feed into an iterator with saved positions. */
-export function createCatchUp<Change>(feed: Feed<Change>, position: PositionOptions): CatchUp<Change> {
-  const { name } = position;
+/** Turns a source into an iterator with saved positions. Each run does the task `CHECK`. */
+export function createCatchUp<Change>(
+  source: Source<Change>,
+  position: PositionOptions & {
+    /** Stops a run. */
+    signal?: AbortSignal;
+  },
+): CatchUp<Change> {
+  const { name, signal } = position;
   const store = position.store === undefined ? undefined : wrapStore(position.store);
   if (store !== undefined) {
     assertOption(
@@ -62,11 +53,18 @@ export function createCatchUp<Change>(feed: Feed<Change>, position: PositionOpti
     );
     nonBlank("name", name);
   }
-  const prefix = async (): Promise<string> => encodeKey(["position", name ?? "", ...(await feed.identity())]);
+  const home = store && new Home(store, ["position", name ?? ""], source.identity);
+
+  async function prefix(): Promise<string> {
+    if (!store || !home) return "";
+    const { root, others } = await home.open();
+    for (const other of others) await moveState(store, other, root);
+    return root;
+  }
 
   async function* pages(): AsyncGenerator<Change[]> {
     const state = new StateView(store, await prefix());
-    for await (const { changes, save } of feed.read(state)) {
+    for await (const { changes, save } of source.read(CHECK, { state, signal })) {
       if (changes.length > 0) yield changes;
       const writes = state.writesFor(save);
       if (store && writes.length > 0 && !(await store.writeState(writes))) {
@@ -86,7 +84,9 @@ export function createCatchUp<Change>(feed: Feed<Change>, position: PositionOpti
       for await (const page of pages()) for (const change of page) yield change;
     },
     async forget() {
-      if (store) await deleteState(store, await prefix());
+      if (!store || !home) return;
+      const { root, others } = await home.find();
+      for (const each of [...others, root]) await deleteState(store, each);
     },
   };
 }

@@ -11,8 +11,8 @@ const LIST_PAGE_SIZE = 1000;
 /** A key and the JSON value to save under it, or `null` to delete it. */
 export type SavedValue = readonly [key: readonly string[], value: unknown];
 
-/** What a feed saved on earlier steps and runs. Keys are lists of strings, private to that feed. */
-export interface FeedState {
+/** What a source saved on earlier steps and runs. Keys are lists of strings, private to that source. */
+export interface SavedState {
   /** `false` when there is no store, and nothing outlives this run. */
   readonly durable: boolean;
   /** Reads one value. */
@@ -57,7 +57,7 @@ export async function deleteState(store: WrappedStore, prefix: string): Promise<
 }
 
 /** One run's view of the state under a prefix. It remembers what it read, to compare and set against. */
-export class StateView implements FeedState {
+export class StateView implements SavedState {
   readonly #store: WrappedStore | undefined;
   readonly #prefix: string;
   readonly #seen = new Map<string, string | null>();

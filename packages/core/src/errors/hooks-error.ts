@@ -39,6 +39,8 @@ export type HooksErrorCode =
   | "rate_limited"
   | "position_conflict"
   | "budget_exhausted"
+  | "change_refused"
+  | "listing_incomplete"
   | "scan_unsettled"
   | "cursor_rejected"
   | "result_cap_exceeded"

@@ -12,6 +12,8 @@ export interface ErrorContext {
   eventId?: string | undefined;
   /** The tenant. */
   scope?: string | undefined;
+  /** In a mirror group, the `id` of the tenant's source. */
+  sourceId?: string | undefined;
 }
 
 /**

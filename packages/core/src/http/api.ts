@@ -7,6 +7,7 @@ import type { HttpAnswer } from "../platform/platform";
 import { type Clock, doubling, systemClock, unlessAborted, withJitter, withTimeLimit } from "../time/clock";
 import { causeOf, notJson, rateLimited, refused, safeWord, unreachable } from "./failures";
 import { type Fetch, sendWithFetch } from "./fetch";
+import type { RequestGate } from "./gate";
 import { LONGEST_HOLD_MS, Pacer, type RateLimit } from "./pacer";
 import { httpDate, retryAfterMs, statedBudget } from "./rate-headers";
 
@@ -15,7 +16,7 @@ export type TokenSource = string | undefined | (() => string | undefined | Promi
 
 /** The options that every provider's client takes. */
 export interface ClientOptions {
-  /** Where the API is. Saved positions belong to it. Default: the provider's own address. */
+  /** Where the API is. Default: the provider's own address. */
   baseUrl?: string;
   /** Replaces the HTTP client. Default: undici on Node, and the platform's `fetch` elsewhere. */
   fetch?: Fetch;
@@ -81,6 +82,8 @@ export interface ApiRequest {
   signal?: AbortSignal | undefined;
   /** Counts this request's cost. */
   meter?: Meter | undefined;
+  /** Decides when it may be sent. */
+  gate?: RequestGate | undefined;
 }
 
 /** A successful answer. */
@@ -173,13 +176,14 @@ export function createApi(definition: ApiDefinition): Api {
       } catch (error) {
         if (error instanceof HooksError && error.code === "invalid_option") return error;
         const cause = signal.aborted ? `no answer in ${timeoutMs} ms` : causeOf(error);
-        return unreachable(provider, cause, definition.fetch ? undefined : platform.proxyVariable?.(url));
+        const proxyVariable = definition.fetch ? undefined : platform.proxyVariable?.(url);
+        return unreachable(provider, cause, proxyVariable, signal.aborted);
       }
     });
   }
 
   async function request(request: ApiRequest): Promise<ApiAnswer> {
-    const { signal, meter } = request;
+    const { signal, meter, gate } = request;
     const url = new URL(`${baseUrl}/${request.path.map(encodeSegment).join("/")}`);
     for (const [name, value] of Object.entries(request.query ?? {})) {
       if (value !== undefined) url.searchParams.set(name, String(value));
@@ -189,8 +193,15 @@ export function createApi(definition: ApiDefinition): Api {
       const bearer = await token(signal);
       for (;;) {
         signal?.throwIfAborted();
+        if (gate) await gate.admit(signal);
         const waitMs = pacer.reserve(clock.now());
         if (waitMs === 0) break;
+        if (gate) {
+          // Another caller of this client was told to wait.
+          gate.hold(waitMs);
+          gate.release();
+          continue;
+        }
         if (waitedMs + waitMs > maxWaitMs) throw rateLimited(provider, clock.now() + waitMs);
         waitedMs += waitMs;
         if (meter) meter.rateLimitWaitMs += waitMs;
@@ -200,7 +211,9 @@ export function createApi(definition: ApiDefinition): Api {
       const sentAt = clock.now();
       const answer = await exchange(url, bearer, request);
       const now = clock.now();
-      pacer.settle(answer instanceof HooksError ? undefined : statedBudget(answer, now), now);
+      const stated = answer instanceof HooksError ? undefined : statedBudget(answer, now);
+      pacer.settle(stated, now);
+      gate?.release(stated);
       signal?.throwIfAborted();
 
       const backoffMs = withJitter(doubling(tries, 250, 8000));
@@ -234,6 +247,7 @@ export function createApi(definition: ApiDefinition): Api {
           // A provider that asks for no wait is still given the backoff.
           const holdMs = Math.min(Math.max(askedMs ?? 0, backoffMs), LONGEST_HOLD_MS);
           pacer.holdUntil(now + holdMs);
+          gate?.hold(holdMs);
           if (waitedMs + holdMs > maxWaitMs) throw rateLimited(provider, now + holdMs, requestId);
           if (tries > maxRetries)
             throw status === 429 ? rateLimited(provider, now + holdMs, requestId) : failure;

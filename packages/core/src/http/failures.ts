@@ -50,8 +50,13 @@ export function causeOf(error: unknown): string {
   return status ? `the proxy answered ${status}` : errorLabel(cause);
 }
 
-export function unreachable(provider: string, cause: string, proxyVariable: string | undefined): HooksError {
+export function unreachable(
+  provider: string,
+  cause: string,
+  proxyVariable: string | undefined,
+  timedOut: boolean,
+): HooksError {
   const suspects = proxyVariable ? `the proxy in ${proxyVariable}, NO_PROXY` : "the network";
   const message = `Could not reach ${provider} (${cause}). Check ${suspects} and \`baseUrl\`.`;
-  return new HooksError("api_unreachable", message);
+  return new HooksError("api_unreachable", message, { details: { timedOut } });
 }

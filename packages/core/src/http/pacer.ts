@@ -4,7 +4,7 @@ import type { StatedBudget } from "./rate-headers";
 export const LONGEST_HOLD_MS = 86_400_000;
 
 /** The wait for a budget to renew is our own caution. If it ends too soon, the provider answers 429 once. */
-const LONGEST_RESET_MS = 3_600_000;
+export const LONGEST_RESET_MS = 3_600_000;
 
 /** A provider's rate limit, as its answers state it. */
 export interface RateLimit {

@@ -2,9 +2,13 @@ import type { HttpAnswer } from "../platform/platform";
 
 /** What one answer says of the provider's rate limit. */
 export interface StatedBudget {
+  /** The requests allowed in one window. */
   limit: number | undefined;
+  /** The window's length. */
   windowMs: number | undefined;
+  /** The requests left in this window. */
   remaining: number | undefined;
+  /** The time until it ends. */
   resetMs: number | undefined;
 }
 

@@ -1,40 +1,43 @@
-import { decodeValue } from "../catch-up/state";
 import { encodeKey } from "../store/keys";
-import type { WrappedStore } from "../store/wrapper";
-import { firstSchedule, type Schedule } from "./schedule";
 
-/** Where one mirror keeps things. `rows`, `source` and `wakes` are prefixes. */
-export type Layout = Record<
-  "root" | "lease" | "schedule" | "lastEvent" | "rows" | "source" | "wakes",
-  string
->;
+/**
+ * Where one mirror keeps things. Replicas of release 0.1.0 use the same `lease`, `lastEvent`, `rows` and
+ * `source`, so that during a rolling deploy both releases take turns at one copy.
+ */
+export interface Layout {
+  root: string;
+  lease: string;
+  plan: string;
+  /** What `status()` shows of the failing tasks. */
+  failing: string;
+  budget: string;
+  lastEvent: string;
+  /** Release 0.1.0's plan. It is read once, and otherwise left to that release. */
+  oldSchedule: string;
+  // The rest are prefixes.
+  rows: string;
+  source: string;
+  tasks: string;
+  /** Where events leave tasks. Release 0.1.0 does not look here. */
+  wakes: string;
+  /** Covers `wakes` and the `wakes/` that release 0.1.0 writes to. */
+  allWakes: string;
+}
 
-export function layoutOf(name: string, identity: readonly string[]): Layout {
-  const root = encodeKey(["mirror", name, ...identity]);
+export function layoutOf(root: string): Layout {
   return {
     root,
     // Two parts, which neither an event's claim nor a key of `once` has.
     lease: encodeKey(["mirror", root]),
-    schedule: `${root}schedule/`,
+    plan: `${root}plan/`,
+    failing: `${root}failing/`,
+    budget: `${root}budget/`,
     lastEvent: `${root}event/`,
+    oldSchedule: `${root}schedule/`,
     rows: `${root}rows/`,
     source: `${root}source/`,
-    wakes: `${root}wakes/`,
-  };
-}
-
-export interface LastEvent {
-  at: number;
-  nonce: string;
-}
-
-export async function readOverview(
-  store: WrappedStore,
-  layout: Layout,
-): Promise<{ schedule: Schedule; lastEvent: LastEvent | undefined }> {
-  const [schedule, lastEvent] = await store.readState([layout.schedule, layout.lastEvent]);
-  return {
-    schedule: schedule ? decodeValue(schedule) : firstSchedule(),
-    lastEvent: lastEvent ? decodeValue(lastEvent) : undefined,
+    tasks: `${root}tasks/`,
+    wakes: `${root}wakes.2/`,
+    allWakes: `${root}wakes`,
   };
 }

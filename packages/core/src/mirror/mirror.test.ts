@@ -1,255 +1,311 @@
-import { expect, onTestFinished, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { DAY, MINUTE, start, workspace } from "../../test/support/mirrors";
 import { errorLog, gate, until, withoutRenewals } from "../../test/support/provider";
 import { DATABASES, onStores, TRANSACTIONAL } from "../../test/support/stores";
-import { createMirror, HooksError, memoryStore } from "..";
+import { createMirror, memoryStore } from "..";
 
-const [MINUTE, DAY] = [60_000, 86_400_000];
-
-/** A provider whose rows vanish without a trace, read one row to a step. */
-function setUp(store = memoryStore(), options = {}) {
-  const world = {
-    time: 1e12,
-    rows: new Map([
-      ["a", "1"],
-      ["b", "1"],
-    ]),
-    tasks: [],
-    applied: [],
-    beforeRow: (_id, _signal) => {},
-  };
-  const source = {
-    identity: () => ["test"],
-    wakesFor: (event) => event.wakes ?? [{ key: [event.id] }],
-    effectOf: ({ type, id, content }) => ({ type, row: [id], content }),
-    vanished: ([id]) => ({ type: "delete", id }),
-    async *read(task, { state, signal }) {
-      world.tasks.push(task.kind);
-      const progress = ["compared", `${task.comparison}`];
-      const after = (task.kind === "compare" && (await state.get(progress))) || "";
-      const ids = task.kind === "events" ? task.wakes.map(({ key }) => key[0]) : [...world.rows.keys()];
-      for (const id of ids.filter((each) => each > after).sort()) {
-        const content = world.rows.get(id);
-        await world.beforeRow(id, signal);
-        yield {
-          changes: [{ type: "upsert", id, content }],
-          save: task.kind === "compare" ? [[progress, id]] : [],
-          done: [[id]],
-        };
-      }
-    },
-  };
+function setUp(store = memoryStore(), rows = 2) {
+  const world = workspace();
+  const { simulator } = world;
+  const { clock, dataSourceId } = simulator;
+  simulator.seedRows(rows);
   const log = errorLog();
-  const apply = (changes) =>
-    void world.applied.push(...changes.map(({ id, content }) => `${id}=${content ?? "gone"}`));
   const make = (more = {}) =>
     createMirror({
-      source,
+      source: world.client().source({ dataSourceId }),
       store,
       name: "copy",
-      apply,
-      now: () => world.time,
+      now: clock.now,
       onError: log.onError,
-      ...options,
+      ...("send" in more ? {} : { apply: world.write }),
       ...more,
     });
-  return { world, log, make, mirror: make() };
+  return { ...world, clock, log, make, mirror: make() };
 }
 
-const untilAborted = (signal) =>
-  new Promise((_, reject) => signal.addEventListener("abort", () => reject(signal.reason)));
-
-function start(mirror, pollMs = 10) {
-  const controller = new AbortController();
-  const running = mirror.run({ signal: controller.signal, pollMs });
-  onTestFinished(() => {
-    controller.abort();
-    return running;
-  });
-}
+const refusing = (write, isRefused) => (changes) => {
+  if (changes.some(isRefused)) throw new Error("private");
+  write(changes);
+};
 
 onStores(TRANSACTIONAL, (create) => {
   test("loads, applies only what changed, and finds vanished rows at the next comparison", async () => {
-    const { world, mirror } = setUp((await create()).open());
+    const { simulator, clock, mirror, copy, titles } = setUp((await create()).open());
     expect(await mirror.sync()).toEqual({
       outcome: "complete",
       applied: 2,
-      nextDueAt: new Date(world.time + 5 * MINUTE),
+      nextDueAt: new Date(clock.now() + 5 * MINUTE),
     });
-    world.rows.set("a", "2").delete("b");
-    await mirror.sync();
-    world.time += DAY;
-    await mirror.sync();
-    expect(world.applied).toEqual(["a=1", "b=1", "a=2", "b=gone"]);
-    expect(world.tasks).toEqual(["compare", "catch_up", "compare"]);
+    simulator.editRow("row-1", { title: "Edited" });
+    simulator.purgeRow("row-2");
+    expect((await mirror.sync()).applied).toBe(1);
+    clock.advance(DAY);
+    expect((await mirror.sync()).applied).toBe(1);
+    expect(copy).toEqual(titles());
   });
 
-  test("a wake-up outlives its process, and an event during a read causes another", async () => {
-    const { world, mirror, make } = setUp((await create()).open());
+  test("an event outlives its process, and one that comes during a read causes another", async () => {
+    const { simulator, mirror, make, lastEvent, copy } = setUp((await create()).open());
     await mirror.sync();
-    await Promise.all(Array.from({ length: 100 }, (_, n) => make().notify({ id: n % 2 ? "a" : "b" })));
-    world.beforeRow = vi
-      .fn()
-      .mockImplementationOnce(() => mirror.notify({ id: "a" }, world.rows.set("a", "2")));
-    expect((await mirror.sync()).nextDueAt).toEqual(new Date(world.time));
-    expect((await mirror.sync()).nextDueAt).toEqual(new Date(world.time + 5 * MINUTE));
-    expect(world.beforeRow.mock.calls.map(([id]) => id)).toEqual(["a", "b", "a"]);
-    expect(world.applied.at(-1)).toBe("a=2");
+    simulator.editRow("row-1", { title: "First" });
+    await Promise.all(Array.from({ length: 100 }, () => make().notify(lastEvent())));
+    const requests = simulator.requestCount();
+    const apply = vi.fn(([{ row }]) => copy.set(row.id, row.properties.Name.title[0].plain_text));
+    const onProgress = vi.fn().mockImplementationOnce(async () => {
+      simulator.editRow("row-1", { title: "Second" });
+      await make().notify(lastEvent());
+    });
+    const source = workspace()
+      .client({ fetch: simulator.fetch })
+      .source({ dataSourceId: simulator.dataSourceId, onProgress });
+    await make({ source, apply }).sync();
+    expect([copy.get("row-1"), simulator.requestCount() - requests]).toEqual(["Second", 2]);
   });
 
   test("there is one writer, and one that stalled past its lease applies nothing", async () => {
     const store = (await create()).open();
-    const { world, mirror, make } = setUp(store);
+    const { simulator, mirror, make } = setUp(store);
     const [reading, wake] = [gate(), gate()];
-    world.beforeRow = vi.fn().mockImplementationOnce(() => reading.open() ?? wake.opened);
-    const stalled = make({ store: withoutRenewals(store), leaseMs: 2000, apply: () => {} }).sync();
+    simulator.intercept(vi.fn().mockImplementationOnce(() => reading.open() ?? wake.opened));
+    const apply = vi.fn();
+    const stalled = make({ store: withoutRenewals(store), leaseMs: 1000, apply }).sync();
+    stalled.catch(() => {});
     await reading.opened;
     expect(await mirror.sync()).toMatchObject({ outcome: "busy" });
-    world.rows.set("a", "2");
-    await until(async () => expect(await mirror.sync()).toMatchObject({ outcome: "complete" }));
+    await until(async () => expect(await mirror.sync()).toMatchObject({ outcome: "complete", applied: 2 }));
     wake.open();
     await expect(stalled).rejects.toMatchObject({ code: "lease_lost" });
-    // Had the stale read been recorded, this pass would apply the row again.
-    await mirror.sync();
-    expect(world.applied).toEqual(["a=2", "b=1"]);
+    expect(apply).not.toHaveBeenCalled();
   });
 });
 
 onStores(DATABASES, (create) => {
-  test("a failed apply rolls back with its position, and is repeated", async () => {
+  test("a refused row rolls back and waits alone, and every other is written once", async () => {
     const { open, table } = await create();
+    const { make, clock, log } = setUp(open(), 5);
     const failure = new Error("private");
-    const afterInsert = vi
-      .fn()
-      .mockReturnValueOnce()
-      .mockImplementationOnce(() => {
-        throw failure;
-      });
-    const { mirror } = setUp(open(), {
-      apply([{ id }], tx) {
-        const inserting = table.insert(tx, id);
-        return inserting instanceof Promise ? inserting.then(afterInsert) : afterInsert();
+    let refused = "row-3";
+    const check = (changes) => {
+      if (changes.some(({ id }) => id === refused)) throw failure;
+    };
+    const mirror = make({
+      apply(changes, tx) {
+        const inserts = changes.map(({ id }) => table.insert(tx, id));
+        return inserts[0] instanceof Promise
+          ? Promise.all(inserts).then(() => check(changes))
+          : check(changes);
       },
     });
+    const counts = () => Promise.all([1, 2, 3, 4, 5].map((number) => table.count(`row-${number}`)));
     await expect(mirror.sync()).rejects.toBe(failure);
-    expect([await table.count("a"), await table.count("b")]).toEqual([1, 0]);
-    expect(await mirror.status()).toMatchObject({
+    expect(await counts()).toEqual([1, 1, 0, 1, 1]);
+    const status = await mirror.status();
+    expect(status).toMatchObject({
       lastCompleteAt: undefined,
-      lastError: { message: "Error" },
+      failingCount: 1,
+      failing: [{ about: { id: "row-3" }, code: "change_refused", attempts: 1 }],
     });
+    expect(JSON.stringify(status)).not.toContain("private");
+    expect(log.entries[0].error.message).toContain("row-3");
+    refused = "";
+    clock.advance(2000);
     await mirror.sync();
-    expect([await table.count("a"), await table.count("b")]).toEqual([1, 1]);
+    expect(await counts()).toEqual([1, 1, 1, 1, 1]);
+    expect(await mirror.status()).toMatchObject({ lastCompleteAt: expect.any(Date), failing: [] });
   });
 });
 
-test("a comparison that fails or runs out of time deletes nothing, and resumes", async () => {
-  const { world, mirror } = setUp();
-  world.rows.set("c", "1");
-  await mirror.sync();
-  world.rows.delete("a");
-  await mirror.notify({ wakes: [{ key: ["hint"], compare: true }] });
-  world.beforeRow = (id, signal) => id === "c" && untilAborted(signal);
-  expect(await mirror.sync({ budgetMs: 300 })).toMatchObject({
-    outcome: "out_of_time",
-    nextDueAt: new Date(world.time),
+describe("a change that is set aside", () => {
+  test("is retried with backoff", async () => {
+    const { make, write, clock } = setUp();
+    const mirror = make({ apply: refusing(write, ({ id }) => id === "row-1") });
+    for (const atLeastMs of [1000, 2000, 4000]) {
+      await expect(mirror.sync()).rejects.toThrow("private");
+      const waitMs = (await mirror.status()).nextDueAt - clock.now();
+      expect(waitMs).toSatisfy((ms) => ms >= atLeastMs && ms < 2 * atLeastMs);
+      clock.advance(waitMs);
+    }
   });
-  world.beforeRow = () => Promise.reject(new Error("down"));
-  await expect(mirror.sync()).rejects.toThrow("down");
-  expect(world.applied).toHaveLength(3);
-  world.beforeRow = () => {};
-  await mirror.sync();
-  expect(world.applied.slice(3)).toEqual(["a=gone"]);
+
+  test("is dropped when the row changes again, so that an old delete cannot undo a restore", async () => {
+    const { make, write, simulator, lastEvent, clock, copy, titles } = setUp();
+    let isRefusing = true;
+    const mirror = make({ apply: refusing(write, ({ type }) => isRefusing && type === "delete") });
+    await mirror.sync();
+    simulator.trashRow("row-1");
+    await expect(mirror.sync()).rejects.toThrow("private");
+    simulator.restoreRow("row-1");
+    simulator.editRow("row-1", { title: "Back" });
+    await mirror.notify(lastEvent());
+    await mirror.sync();
+    isRefusing = false;
+    clock.advance(MINUTE);
+    await mirror.sync();
+    expect([copy, (await mirror.status()).failing]).toEqual([titles(), []]);
+  });
+
+  test("none is, when the store is down and `apply` gets its driver's error", async () => {
+    const store = memoryStore();
+    let isDown = false;
+    const transaction = (request) =>
+      isDown ? Promise.reject(new Error("ECONNRESET")) : store.transaction(request);
+    const { make, mirror, copy } = setUp(store, 50);
+    const apply = vi.fn(() => {
+      isDown = true;
+      throw new Error("ECONNRESET");
+    });
+    await expect(make({ store: { ...store, transaction }, apply }).sync()).rejects.toThrow();
+    expect([apply.mock.calls.length, (await mirror.status()).failingCount]).toEqual([1, 0]);
+    await mirror.sync();
+    expect(copy.size).toBe(50);
+  });
+
+  test("few are, when the target refuses everything, and it is asked less and less", async () => {
+    const { make, write, mirror, clock, copy } = setUp(memoryStore(), 500);
+    const down = make({ apply: refusing(write, () => true) });
+    for (
+      const endAt = clock.now() + MINUTE;
+      clock.now() < endAt;
+      clock.advance((await down.status()).nextDueAt - clock.now())
+    ) {
+      await expect(down.sync()).rejects.toThrow("private");
+    }
+    expect((await down.status()).failingCount).toBeLessThan(80);
+    await mirror.sync();
+    clock.advance(10 * MINUTE);
+    await mirror.sync();
+    expect([copy.size, (await mirror.status()).failingCount]).toEqual([500, 0]);
+  });
+});
+
+describe("send", () => {
+  /** A target that takes a batch, and whose reply to the first that matches is lost. */
+  function losingOneReply(write, matches) {
+    let isLost = false;
+    return async (changes) => {
+      if (isLost) throw new Error("down");
+      write(changes);
+      isLost = changes.some(matches);
+      if (isLost) throw new Error("down");
+    };
+  }
+
+  test.each([
+    [
+      "changes back",
+      (simulator) => simulator.editRow("row-1", { title: "Old" }),
+      (simulator) => simulator.editRow("row-1", { title: "New" }),
+    ],
+    ["vanishes", (simulator) => simulator.purgeRow("row-3"), (simulator) => simulator.createRow()],
+    ["is restored", (simulator) => simulator.restoreRow("row-1"), (simulator) => simulator.trashRow("row-1")],
+  ])("the target ends right if a reply is lost and the row then %s", async (_, undo, change) => {
+    const { simulator, make, write, clock, copy, titles } = setUp();
+    const mirror = make({ send: async (changes) => write(changes) });
+    simulator.editRow("row-1", { title: "Old" });
+    await mirror.sync();
+    change(simulator);
+    await expect(make({ send: losingOneReply(write, () => true) }).sync()).rejects.toThrow("down");
+    expect(copy).toEqual(titles());
+    undo(simulator);
+    for (const waitMs of [MINUTE, DAY]) {
+      clock.advance(waitMs);
+      await mirror.sync();
+    }
+    expect(copy).toEqual(titles());
+  });
+
+  test("a new row is still new when it is sent again", async () => {
+    const { make, clock } = setUp(memoryStore(), 1);
+    const send = vi.fn().mockRejectedValueOnce(new Error("down"));
+    const mirror = make({ send });
+    await expect(mirror.sync()).rejects.toThrow("down");
+    clock.advance(2000);
+    await mirror.sync();
+    expect(send.mock.calls.map(([[{ isNew, backfill }]]) => [isNew, backfill])).toEqual(
+      Array(2).fill([true, true]),
+    );
+  });
+
+  onStores(TRANSACTIONAL, (create) => {
+    test("it may be async, and its signal aborts before another replica can take over", async () => {
+      const store = (await create()).open();
+      const { make, write, copy, titles } = setUp(store);
+      const sending = gate();
+      const stalled = make({
+        store: { ...store, settle: () => Promise.reject(new Error("The network is down")) },
+        leaseMs: 1000,
+        send: (_, { signal }) => new Promise(() => sending.open(signal)),
+      }).sync();
+      stalled.catch(() => {});
+      const signal = await sending.opened;
+      const abortedFirst = [];
+      const other = make({ send: async (changes) => abortedFirst.push(signal.aborted) && write(changes) });
+      await until(async () => expect((await other.sync()).outcome).toBe("complete"));
+      expect([abortedFirst, copy]).toEqual([[true], titles()]);
+      await expect(stalled).rejects.toMatchObject({ code: "lease_lost" });
+    });
+  });
+
+  test("it does not go with `apply`", () => {
+    expect(() => setUp().make({ send() {}, apply() {} })).toThrow("`apply`");
+  });
 });
 
 test("a budget too small for any step is reported", async () => {
-  const { world, mirror, log } = setUp();
-  world.beforeRow = (_id, signal) => untilAborted(signal);
+  const { simulator, mirror, log } = setUp();
+  const [first, never] = [new AbortController(), new Promise(() => {})];
+  simulator.intercept(() => first.abort() ?? never);
+  await mirror.sync({ signal: first.signal });
   await mirror.sync({ budgetMs: 50 });
   expect(log.codes()).toEqual(["budget_exhausted"]);
   expect((await mirror.status()).lastError.message).toContain("budgetMs");
 });
 
-test("failures back off, a rate limit is waited out, and neither delays a new event", async () => {
-  const { world, mirror } = setUp();
-  await mirror.sync();
-  const dueInMs = async () => (await mirror.status()).nextDueAt - world.time;
-  world.beforeRow = (id) => id === "b" && Promise.reject(new Error("down"));
-  await mirror.notify({ id: "b" });
-  for (const atLeast of [1000, 2000, 4000]) {
-    await expect(mirror.sync()).rejects.toThrow("down");
-    expect(await dueInMs()).toBeGreaterThanOrEqual(atLeast);
-    world.time += await dueInMs();
-  }
-  world.beforeRow = () =>
-    Promise.reject(new HooksError("rate_limited", "Wait.", { retryAt: new Date(world.time + 4 * MINUTE) }));
-  await expect(mirror.sync()).rejects.toThrow("Wait.");
-  expect(await dueInMs()).toBe(4 * MINUTE);
-  await mirror.notify({ id: "a" });
-  expect(await dueInMs()).toBe(0);
-});
-
-test("a delayed wake-up falls due later, and an ignored event leaves no trace", async () => {
-  const { world, mirror } = setUp();
-  await mirror.sync();
-  await mirror.notify({ wakes: [] });
-  const loadedAt = new Date(world.time);
-  expect(await mirror.status()).toMatchObject({
-    lastEventAt: undefined,
-    lastChangeAt: loadedAt,
-    lastCompleteAt: loadedAt,
+test("a load is neither restarted nor doubled by the timer", async () => {
+  const { simulator, mirror, clock, copy } = setUp(memoryStore(), 1000);
+  const wholeScans = [];
+  simulator.intercept(async (request) => {
+    const { filter } = await request.json();
+    const from = Date.parse(filter?.last_edited_time.on_or_after);
+    if (from < clock.now() - 200 * MINUTE) wholeScans.push(from);
+    clock.advance(4 * MINUTE);
   });
-  world.time += 1000;
-  await mirror.notify({ wakes: [{ key: ["a"], afterMs: MINUTE }] });
-  expect(await mirror.status()).toMatchObject({
-    lastEventAt: new Date(world.time),
-    nextDueAt: new Date(world.time + MINUTE),
-  });
+  start(mirror);
+  await until(() => expect(copy.size).toBe(1000));
+  expect(wholeScans.filter((from) => from === 0)).toHaveLength(1);
+  expect(wholeScans).toEqual(wholeScans.toSorted((a, b) => a - b));
 });
 
 test("run goes on after errors, sees another process's events, and merges a burst", async () => {
-  const { world, mirror, make, log } = setUp();
-  world.beforeRow = vi.fn().mockRejectedValueOnce(new Error("down"));
+  const { simulator, clock, mirror, make, log, lastEvent, copy } = setUp();
+  simulator.intercept(vi.fn().mockReturnValueOnce(new Response("{}", { status: 500 })));
   start(mirror);
-  await until(() => expect(log.codes()).toEqual(["down"]));
-  world.time += MINUTE;
+  await until(() => expect(log.codes()).toEqual(["api_error"]));
+  clock.advance(MINUTE);
   await until(async () => expect((await mirror.status()).lastCompleteAt).toBeDefined());
-  world.tasks.length = 0;
-  const other = make();
-  for (let n = 0; n < 1000; n++) await other.notify({ id: "a" }, world.rows.set("a", `v${n}`));
-  await until(() => expect(world.applied.at(-1)).toBe("a=v999"));
-  expect(world.tasks.length).toBeLessThanOrEqual(3);
+  const [other, requests] = [make(), simulator.requestCount()];
+  for (let count = 0; count < 1000; count++) {
+    simulator.editRow("row-1", { title: `v${count}` });
+    await other.notify(lastEvent());
+    clock.advance(10);
+  }
+  clock.advance(10_000);
+  await until(() => expect(copy.get("row-1")).toBe("v999"));
+  expect(simulator.requestCount() - requests).toBeLessThan(12);
 });
 
-test("forget loads everything again, and `everything` leaves nothing in the store", async () => {
+test("an ignored event leaves no trace, and `forget({ everything: true })` leaves nothing", async () => {
   const store = memoryStore();
-  const { world, mirror } = setUp(store);
-  await mirror.sync();
-  await store.writeState([{ key: "mirror/copy/test/source/kept/x/", value: "[1,true]" }]);
+  const { simulator, mirror, lastEvent } = setUp(store);
+  await mirror.notify({ id: "1", type: "comment.created" });
+  await mirror.status();
   await mirror.forget();
-  expect((await store.listState("", "", 100)).map(({ key }) => key)).toEqual([
-    "mirror/copy/test/source/kept/x/",
-  ]);
+  expect(await store.listState("", "", 100)).toEqual([]);
   await mirror.sync();
-  expect(world.applied).toEqual(["a=1", "b=1", "a=1", "b=1"]);
-  await mirror.notify({ id: "a" });
+  simulator.editRow("row-1");
+  await mirror.notify(lastEvent());
   await mirror.forget({ everything: true });
   expect(await store.listState("", "", 100)).toEqual([]);
-});
-
-test("run lengthens its passes to fit a slow step, even while events keep being read", async () => {
-  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
-  onTestFinished(() => void vi.useRealTimers());
-  const { world, mirror } = setUp();
-  world.beforeRow = (id, signal) =>
-    id === "b" && Promise.race([new Promise((resolve) => setTimeout(resolve, 90_000)), untilAborted(signal)]);
-  const stop = new AbortController();
-  const running = mirror.run({ signal: stop.signal });
-  for (let second = 0; second < 400; second++) {
-    await mirror.notify({ id: "a" });
-    await vi.advanceTimersByTimeAsync(1000);
-  }
-  stop.abort();
-  await running;
-  expect(world.applied).toEqual(["a=1", "b=1"]);
 });
 
 onStores(["PostgreSQL"], (create) => {
@@ -259,7 +315,9 @@ onStores(["PostgreSQL"], (create) => {
     await mirror.status();
     vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
     onTestFinished(() => void vi.useRealTimers());
-    const hung = make({ apply: () => new Promise(() => applying.open()) }).sync();
+    const hung = make({ leaseMs: 3_600_000, apply: () => new Promise(() => applying.open()) }).sync({
+      budgetMs: DAY,
+    });
     await applying.opened;
     vi.advanceTimersByTime(120_000);
     await expect(hung).rejects.toMatchObject({ code: "handler_timeout" });

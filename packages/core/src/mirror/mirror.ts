@@ -1,28 +1,45 @@
-import { encodeValue } from "../catch-up/state";
+import { Home, type Roots } from "../catch-up/home";
 import { HooksError } from "../errors/hooks-error";
 import { reporter } from "../errors/report";
-import { DEFAULT_LEASE_MS, Lease } from "../idempotency/lease";
+import type { Lease } from "../idempotency/lease";
 import { refuseUnknownOptions } from "../options/names";
-import { assertOption, MAX_TIMER_MS, nonBlank, wholeNumber } from "../options/values";
-import { wrapStore } from "../store/wrapper";
+import { wholeNumber } from "../options/values";
 import { doubling, sleep, withJitter, withTimeLimit } from "../time/clock";
 import { Sleeper } from "../time/sleeper";
-import { forgetState } from "./forget";
-import { type LastEvent, type Layout, layoutOf, readOverview } from "./layout";
-import { Pass, type PassSettings } from "./pass";
+import { erase, startAgain } from "./forget";
+import { type Layout, layoutOf } from "./layout";
+import { takeOver } from "./old-addresses";
+import { rankOf, readPlan } from "./plan";
+import {
+  assertSource,
+  budgetFor,
+  DEFAULT_BUDGET_MS,
+  type Settings,
+  SHARED_OPTIONS,
+  sharedSettings,
+} from "./settings";
+import { readStatus } from "./status";
+import { Turn, type TurnOptions } from "./turn";
 import type { Mirror, MirrorOptions, SyncResult } from "./types";
-import { nextDueAt, Wakes } from "./wakes";
+import { wakeWrites } from "./wakes";
+import { RETRY_BUSY_MS, withLease } from "./with-lease";
 
-const DEFAULT_BUDGET_MS = 60_000;
-const RETRY_BUSY_MS = 1000;
-/** A burst is read once it has paused for this long, or has lasted for the longest wait. */
-const BURST_PAUSE_MS = 200;
-const LONGEST_BURST_WAIT_MS = 5000;
+const DEFAULT_POLL_MS = 2000;
+/** `run` keeps the lease through the rest of a rate limit's minute. */
+const RUN_PATIENCE_MS = 65_000;
+const RUN_AHEAD_MS = 10_000;
+/** How often a writer looks for state that release 0.1.0 has left under another address. */
+const FIND_AGAIN_AFTER_MS = 300_000;
 
-const toDate = (ms: number | undefined): Date | undefined => (ms === undefined ? undefined : new Date(ms));
+function budgetExhausted(): HooksError {
+  return new HooksError(
+    "budget_exhausted",
+    "`sync` ran out of time before it could save anything. If this recurs, raise `budgetMs`.",
+  );
+}
 
 /**
- * Keeps a table of yours equal to a provider's data. It is right with no webhooks at all; events only make
+ * Keeps a copy of yours equal to a provider's data. It is right with no webhooks at all; events only make
  * it prompt. The exception is a deletion request, which only an event can bring.
  *
  * @example
@@ -38,8 +55,9 @@ const toDate = (ms: number | undefined): Date | undefined => (ms === undefined ?
  *   name: "tasks",
  *   async apply(changes, tx) {
  *     for (const change of changes) {
- *       await tx.query("DELETE FROM tasks WHERE id = $1", [change.id]);
- *       if (change.type === "upsert") await tx.query("INSERT INTO tasks VALUES ($1, $2)", [change.id, change.row]);
+ *       const key = [change.dataSourceId, change.id];
+ *       await tx.query("DELETE FROM tasks WHERE data_source_id = $1 AND id = $2", key);
+ *       if (change.type === "upsert") await tx.query("INSERT INTO tasks VALUES ($1, $2, $3)", [...key, change.row]);
  *     }
  *   },
  * });
@@ -47,183 +65,161 @@ const toDate = (ms: number | undefined): Date | undefined => (ms === undefined ?
  * ```
  */
 export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, Event, Tx>): Mirror<Event> {
-  refuseUnknownOptions("createMirror", options, {
-    source: true,
-    store: true,
-    name: true,
-    apply: true,
-    intervalMs: true,
-    compareIntervalMs: true,
-    leaseMs: true,
-    onError: true,
-    now: true,
-  });
-  const { source, apply, now = () => Date.now() } = options;
-  assertOption(typeof source?.read === "function", "`source` must be the result of a client's `source()`.");
-  const store = wrapStore(options.store);
-  store.assertTransactional("A mirror");
-  assertOption(typeof apply === "function", "`apply` must be a function.");
-  const name = nonBlank("name", options.name);
-  const leaseMs = wholeNumber("leaseMs", options.leaseMs ?? DEFAULT_LEASE_MS);
-  const longest = Number.MAX_SAFE_INTEGER;
-  const settings: PassSettings<Change, Tx> = {
-    store,
-    source,
-    apply,
-    now,
-    intervalMs: wholeNumber("intervalMs", options.intervalMs ?? 300_000),
-    compareIntervalMs: wholeNumber("compareIntervalMs", options.compareIntervalMs ?? 86_400_000, 1, longest),
-  };
+  refuseUnknownOptions("createMirror", options, SHARED_OPTIONS);
+  const { source } = options;
+  assertSource(source, "`source`");
+  const shared = sharedSettings(options);
+  const target = options.apply ? { apply: options.apply } : { send: options.send };
+  const settings: Settings<Change> = { ...shared, source, target };
+  const { store, name, now, intervalMs } = settings;
   const report = reporter(name, options.onError);
-  const loops = new Set<Sleeper>();
-  const locate = async (): Promise<Layout> => layoutOf(name, await source.identity());
+  const onError = (error: unknown): void => report(error, { kind: "mirror" });
+  const budget = budgetFor(settings);
+  const home = new Home(store, ["mirror", name], source.identity, (root) => rankOf(store, layoutOf(root)));
+  /** What a `notify` in this process wakes. */
+  const listeners = new Set<() => void>();
+  let found: Roots | undefined;
+  let findAgainAt = 0;
 
-  /** Gives `undefined` if another replica is the writer. */
-  async function asWriter<Result>(
-    task: (layout: Layout, lease: Lease) => Promise<Result>,
-  ): Promise<Result | undefined> {
-    const layout = await locate();
-    const lease = await Lease.claim(store, layout.lease, leaseMs);
-    if (typeof lease === "string") return undefined;
-    try {
-      return await task(layout, lease);
-    } finally {
-      await lease.end({ to: "pending", afterMs: 0 }).catch((error) => report(error, { kind: "store" }));
+  async function locate(how: "find" | "open"): Promise<Roots> {
+    if (found) return found;
+    const roots = await home[how]();
+    if (home.isKnown) found = roots;
+    return roots;
+  }
+
+  function asWriter<Result>(
+    layout: Layout,
+    task: (lease: Lease) => Promise<Result>,
+  ): Promise<Result | "busy"> {
+    return withLease(settings, layout, (error) => report(error, { kind: "store" }), task);
+  }
+
+  async function takeOverOthers(roots: Roots, lease: Lease): Promise<void> {
+    for (const other of roots.others.splice(0).map(layoutOf)) {
+      await asWriter(other, () => takeOver(store, other, layoutOf(roots.root), lease));
     }
   }
 
-  async function makePass(
-    insist: boolean,
-    budgetMs: number,
-    signal: AbortSignal | undefined,
-  ): Promise<SyncResult & { errors: unknown[]; starved: boolean }> {
-    const result = await withTimeLimit(budgetMs, signal, (budget) =>
-      asWriter(async (layout, lease) => {
-        const pass = new Pass(settings, layout, lease, (await readOverview(store, layout)).schedule, budget);
-        const dueAt = await pass.run(insist, () => signal?.aborted === true);
-        const { applied, errors, starved, stuck } = pass;
-        const outcome = pass.outOfTime ? "out_of_time" : "complete";
-        if (stuck) report(stuck, { kind: "mirror" });
-        return {
-          outcome,
-          applied,
-          errors,
-          starved,
-          nextDueAt: new Date(Math.max(dueAt, now())),
-        } as const;
-      }),
-    );
-    return (
-      result ?? {
-        outcome: "busy",
-        applied: 0,
-        errors: [],
-        starved: false,
-        nextDueAt: new Date(now() + RETRY_BUSY_MS),
-      }
-    );
+  async function takeTurn(
+    how: Omit<TurnOptions, "budget">,
+    isStuck = (): boolean => false,
+  ): Promise<SyncResult & { layout: Layout }> {
+    if (Date.now() >= findAgainAt) found = undefined;
+    if (found === undefined) findAgainAt = Date.now() + FIND_AGAIN_AFTER_MS;
+    const roots = await locate("open");
+    const layout = layoutOf(roots.root);
+    const result = await asWriter(layout, async (lease): Promise<SyncResult> => {
+      await takeOverOthers(roots, lease);
+      const { plan } = await readPlan(store, layout);
+      const turn = new Turn(settings, layout, lease, plan, { ...how, budget });
+      listeners.add(turn.poke);
+      const outcome = await turn.run().finally(() => listeners.delete(turn.poke));
+      if (outcome === "out_of_time" && turn.progress === 0 && isStuck())
+        turn.writer.failures.report(budgetExhausted());
+      await turn.writer.save();
+      return { outcome, applied: turn.writer.applied, nextDueAt: new Date(Math.max(plan.dueAt, now())) };
+    });
+    if (result !== "busy") return { ...result, layout };
+    return { outcome: "busy", applied: 0, nextDueAt: new Date(now() + RETRY_BUSY_MS), layout };
   }
 
-  const lastNonce = async (): Promise<string | undefined> =>
-    (await readOverview(store, await locate())).lastEvent?.nonce;
-
-  /** Waits for the due time, or for an event after `seen` and then a pause in events. */
-  async function rest(
-    dueAt: number,
-    seen: string | undefined,
-    sleeper: Sleeper,
-    pollMs: number,
-    signal?: AbortSignal,
-  ): Promise<void> {
-    let latest = seen;
-    while (latest === seen && now() < dueAt) {
+  /** Waits until there is work, which an event or another replica can bring forward. */
+  async function rest(layout: Layout, sleeper: Sleeper, pollMs: number, signal?: AbortSignal): Promise<void> {
+    while (!signal?.aborted) {
+      const { dueAt } = await readPlan(store, layout);
+      if (dueAt <= now()) return;
       await sleeper.sleep(Math.min(pollMs, dueAt - now()));
-      if (signal?.aborted) return;
-      latest = await lastNonce();
-    }
-    latest = await lastNonce();
-    for (let waitedMs = 0; latest !== seen && waitedMs < LONGEST_BURST_WAIT_MS; waitedMs += BURST_PAUSE_MS) {
-      await sleep(BURST_PAUSE_MS, signal);
-      if (signal?.aborted) return;
-      [seen, latest] = [latest, await lastNonce()];
     }
   }
 
   return {
     async notify(event) {
-      const wanted = await source.wakesFor(event);
-      if (wanted.length === 0) return;
-      const layout = await locate();
-      const wakes = new Wakes(store, layout.wakes);
-      const last: LastEvent = { at: now(), nonce: crypto.randomUUID() };
-      const writes = wanted.map((wake) => wakes.writeFor(wake, last.at, last.nonce));
-      await store.overwriteState([...writes, { key: layout.lastEvent, value: encodeValue(last) }]);
-      for (const sleeper of loops) sleeper.wake();
+      const tasks = await source.tasksFor(event);
+      if (tasks.length === 0) return;
+      await store.overwriteState(wakeWrites(layoutOf((await locate("open")).root), tasks, now()));
+      for (const wake of listeners) wake();
     },
 
     async sync(limits = {}) {
       refuseUnknownOptions("sync", limits, { budgetMs: true, signal: true });
-      const { budgetMs = DEFAULT_BUDGET_MS, signal } = limits;
-      const {
-        errors,
-        starved: _,
-        ...result
-      } = await makePass(true, wholeNumber("budgetMs", budgetMs), signal);
-      if (errors.length === 0) return result;
-      for (const error of errors.slice(1)) report(error, { kind: "mirror" });
-      throw errors[0];
+      const budgetMs = wholeNumber("budgetMs", limits.budgetMs ?? DEFAULT_BUDGET_MS);
+      const endAt = Date.now() + budgetMs;
+      const failures: unknown[] = [];
+      const { layout: _, ...result } = await withTimeLimit(budgetMs, limits.signal, (signal) =>
+        takeTurn(
+          {
+            signal,
+            pollMs: DEFAULT_POLL_MS,
+            // A longer wait would leave little time to use what it waited for.
+            patienceMs: () => (endAt - Date.now()) / 2,
+            aheadMs: intervalMs,
+            eager: true,
+            insist: true,
+            onError(error, failed) {
+              if (failed && failures.length === 0) failures.push(error);
+              else onError(error);
+            },
+          },
+          () => !limits.signal?.aborted,
+        ),
+      ).catch((error: unknown) => {
+        failures.forEach(onError);
+        throw error;
+      });
+      if (failures.length > 0) throw failures[0];
+      return result;
     },
 
     async run(loop = {}) {
       refuseUnknownOptions("run", loop, { signal: true, pollMs: true });
-      const { signal, pollMs = 2000 } = loop;
-      wholeNumber("pollMs", pollMs);
+      const { signal } = loop;
+      const pollMs = wholeNumber("pollMs", loop.pollMs ?? DEFAULT_POLL_MS);
+      const how = {
+        signal,
+        pollMs,
+        patienceMs: () => RUN_PATIENCE_MS,
+        aheadMs: RUN_AHEAD_MS,
+        eager: false,
+        onError,
+      };
       const sleeper = new Sleeper();
-      loops.add(sleeper);
+      listeners.add(sleeper.wake);
       signal?.addEventListener("abort", sleeper.wake);
-      let budgetMs = DEFAULT_BUDGET_MS;
-      for (let failures = 0, first = true; !signal?.aborted; ) {
+      for (let failures = 0, insist = true; !signal?.aborted; ) {
         try {
-          const seen = await lastNonce();
-          const pass = await makePass(first, budgetMs, signal);
-          [first, failures] = [false, 0];
-          for (const error of pass.errors) report(error, { kind: "mirror" });
-          // The budget is there only so that events get a turn, so it grows to fit the largest step.
-          budgetMs = pass.starved ? Math.min(budgetMs * 2, MAX_TIMER_MS) : DEFAULT_BUDGET_MS;
-          await rest(pass.nextDueAt.getTime(), seen, sleeper, pollMs, signal);
+          const { outcome, layout } = await takeTurn({ ...how, insist });
+          [insist, failures] = [false, 0];
+          if (outcome === "busy") await sleeper.sleep(Math.min(pollMs, RETRY_BUSY_MS));
+          await rest(layout, sleeper, pollMs, signal);
         } catch (error) {
-          report(error, { kind: "mirror" });
+          onError(error);
           await sleep(withJitter(doubling(++failures, 250, 10_000)), signal);
         }
       }
       signal?.removeEventListener("abort", sleeper.wake);
-      loops.delete(sleeper);
+      listeners.delete(sleeper.wake);
     },
 
-    async status() {
-      const layout = await locate();
-      const { schedule, lastEvent } = await readOverview(store, layout);
-      const { lastError } = schedule;
-      return {
-        lastCompleteAt: toDate(schedule.lastCompleteAt),
-        lastComparedAt: toDate(schedule.lastComparedAt),
-        lastEventAt: toDate(lastEvent?.at),
-        lastChangeAt: toDate(schedule.lastChangeAt),
-        lastError: lastError && { at: new Date(lastError.at), message: lastError.message },
-        nextDueAt: new Date(
-          Math.max(nextDueAt(schedule, await new Wakes(store, layout.wakes).list()), now()),
-        ),
-      };
-    },
+    status: async () => readStatus(settings, layoutOf((await locate("find")).root), source),
 
     async forget(extent = {}) {
       refuseUnknownOptions("forget", extent, { everything: true });
-      const { everything = false } = extent;
-      if (await asWriter((layout) => forgetState(store, layout, everything).then(() => true))) return;
-      throw new HooksError(
-        "in_progress",
-        "The mirror is in the middle of a pass. Stop it, or try again shortly.",
-      );
+      const roots = await home.find();
+      const layout = layoutOf(roots.root);
+      const result = await asWriter(layout, async (lease) => {
+        if (extent.everything) {
+          for (const root of [...roots.others, roots.root]) await erase(store, layoutOf(root));
+        } else if ((await store.listState(roots.root, "", 1)).length > 0) {
+          await takeOverOthers(roots, lease);
+          await startAgain(store, layout, lease, source);
+        }
+      });
+      if (result === "busy")
+        throw new HooksError(
+          "in_progress",
+          "A replica is writing this mirror. Stop it, or try again shortly.",
+        );
     },
   };
 }

@@ -18,8 +18,18 @@
  *
  * @module
  */
-export { createCatchUp, type Feed, POSITION_OPTIONS, type Step } from "../catch-up/catch-up";
-export type { FeedState, SavedValue } from "../catch-up/state";
+
+export { createCatchUp, POSITION_OPTIONS } from "../catch-up/catch-up";
+export { PageSize } from "../catch-up/page-size";
+export {
+  CHECK,
+  type Identity,
+  type ReadContext,
+  type Source,
+  type Step,
+  type Task,
+} from "../catch-up/source";
+export type { SavedState, SavedValue } from "../catch-up/state";
 export { type Checklist, createChecklist, type FactDefinition, outcomeOf } from "../check/checklist";
 export { isObject } from "../encoding/json";
 export { HooksError } from "../errors/hooks-error";
@@ -32,8 +42,21 @@ export {
   createApi,
   type Meter,
 } from "../http/api";
+export type { RequestGate } from "../http/gate";
 export type { RateLimit } from "../http/pacer";
-export type { MirrorContext, MirrorStep, MirrorTask, RowEffect, Wake } from "../mirror/source";
+export type { StatedBudget } from "../http/rate-headers";
+export { digestOf } from "../mirror/copy";
+export type {
+  CopyView,
+  Coverage,
+  MirrorContext,
+  MirrorStep,
+  Priority,
+  RowEffect,
+  RowKey,
+  TaskRules,
+  UnseenRow,
+} from "../mirror/source";
 export { type OptionNames, refuseUnknownOptions } from "../options/names";
 export { assertOption, nonBlank, wholeNumber } from "../options/values";
 export { type EventSchema, eventReader } from "../verify/event-reader";

@@ -7,7 +7,7 @@ export interface FeedFailure {
   subject?: string;
   /** Absent if the subject's categories could not be found. */
   category?: string;
-  /** The code of the error behind it, or `budget_exhausted` for a feed that no pass had time for. */
+  /** The code of the error behind it. */
   code: string;
   /** FinchNode's HTTP status. */
   status?: number;
@@ -31,18 +31,17 @@ export function failureOf(where: Pick<FeedFailure, "subject" | "category">, erro
   return { subject: where.subject, category: where.category, code, status, providerCode, message };
 }
 
-export function throwIfAny(failures: readonly FeedFailure[]): void {
-  if (failures.length === 0) return;
+export function feedsFailed(failures: readonly FeedFailure[]): HooksError {
   const named = failures
     .slice(0, NAMED_IN_MESSAGE)
     .map(({ subject, category, message }) => `${JSON.stringify({ subject, category })}: ${message}`);
   const summary =
-    `${failures.length} of FinchNode's feeds could not be read; the others were, and nothing was deleted for these. ` +
+    `${failures.length} of FinchNode's feeds could not be read; the others are not held up, and nothing was deleted for these. ` +
     `${named.join(" ")} \`details.failures\` lists them all.`;
   const details = { failures };
   if (failures.some(({ status }) => status !== 404))
-    throw new HooksError("feeds_failed", summary, { details });
-  throw new HooksError(
+    return new HooksError("feeds_failed", summary, { details });
+  return new HooksError(
     "subject_not_found",
     `${summary} If the key is right and a subject is gone for good, take it out of \`subjects\` and forget it: ` +
       '`catchUp.forget({ subject })`, or `mirror.notify({ type: "forget_subject", subject })`.',

@@ -1,5 +1,7 @@
+import type { SavedState, Step } from "@hooks/core/provider";
 import type { FeedId, FinchnodeChange, RecordChange } from "../changes";
 import {
+  type Call,
   changeCursorOf,
   changePages,
   hasId,
@@ -9,75 +11,52 @@ import {
   unreadable,
   upsertOf,
 } from "../endpoints";
-import type { Job, JobStep } from "./agenda";
-import { withheldSources } from "./deletion";
-import { feedKey, type Run } from "./run";
+import { isIncomplete } from "../meta";
+import { feedKey, hasUnnamedSource, type Position, partialIn, type Terms } from "./position";
 
-/** What is saved for a feed. That it exists at all means that the caller may hold records. */
-interface Position {
-  /** Where the change feed goes on. Without one, the feed must be listed. */
-  cursor?: string;
-  /** What the user list said of the subject before the last listing. */
-  consent?: string;
-  /** The sources that the last listing left out, after a deletion request. */
-  withheld?: string[];
-  /**
-   * A record came from a source that `consent` does not name. Had that source been granted and revoked
-   * between two user lists, nothing else would show it, so `"new"` calls for one more listing.
-   */
-  strays?: "new" | "checked";
+type Steps<Result = void> = AsyncGenerator<Step<FinchnodeChange>, Result>;
+
+interface Listing {
+  records: Map<string, RecordChange>;
+  cursor: string | undefined;
+  partial: Position["partial"];
+  hasNameless: boolean;
 }
 
-type FeedJob = Job & FeedId;
-
-function canFollow(saved: Position, job: FeedJob, withheld: string[]): boolean {
-  if (saved.cursor === undefined || job.relist || String(saved.withheld ?? []) !== String(withheld))
-    return false;
-  return job.consent === undefined || (job.consent === saved.consent && saved.strays !== "new");
+function isUnder(saved: Position, { consent, receipts }: Terms): boolean {
+  if (receipts !== undefined && receipts !== saved.receipts) return false;
+  return consent === undefined || (consent === saved.consent && saved.strays !== "new");
 }
 
-function sourceOf(change: RecordChange): string | undefined {
-  return change.type === "upsert" && typeof change.record.source === "string"
-    ? change.record.source
-    : undefined;
-}
-
-function hasStrays(changes: RecordChange[], consent: string | undefined): boolean {
-  const named = (source: string | undefined): boolean =>
-    source === undefined || consent?.includes(JSON.stringify(source)) !== false;
-  return ![...new Set(changes.map(sourceOf))].every(named);
-}
-
-function without(withheld: string[], changes: RecordChange[]): RecordChange[] {
-  return withheld.length === 0
-    ? changes
-    : changes.filter((change) => !withheld.includes(sourceOf(change) ?? ""));
+/** Whether a receipt or a source that the feed was listed under has gone. */
+function hasShrunk(saved: Position, now: Terms): boolean {
+  const sourcesIn = (terms: Terms): unknown[] =>
+    terms.receipts
+      ? (JSON.parse(terms.receipts) as unknown[][]).map(([, source]) => source)
+      : ((JSON.parse(terms.consent ?? "[0,0,[]]")[2] as unknown[]) ?? []).map((source) => [source].flat()[0]);
+  const [before, after] = [sourcesIn(saved), sourcesIn(now)];
+  return (now.receipts ?? now.consent) !== undefined && before.some((source) => !after.includes(source));
 }
 
 /** Replaces all that the caller holds for a feed. */
 function* replace(
-  run: Run,
   feed: FeedId,
   changes: FinchnodeChange[],
   position: Position | null,
-): Generator<JobStep> {
-  // Outside a mirror the caller can stop halfway. The next run must then know the feed, and list it again.
-  if (!run.mirrored) yield { changes: [], save: [[feedKey(feed), {}]] };
-  yield { changes, save: [[feedKey(feed), position]], next: [] };
+): Generator<Step<FinchnodeChange>> {
+  // The caller can stop halfway. The next run must then know the feed, and list it again.
+  yield { changes: [], save: [[feedKey(feed), {}]] };
+  yield { changes, save: [[feedKey(feed), position]] };
 }
 
 /** Reads the change feed to its end. Returns `false` if only a listing can tell what is there. */
-async function* follow(run: Run, feed: FeedId, saved: Position): AsyncGenerator<JobStep, boolean> {
+async function* follow(call: Call, feed: FeedId, saved: Position): Steps<boolean> {
   let { strays } = saved;
   try {
-    for await (const { changes, cursor, hasMore } of changePages(run, feed, saved.cursor)) {
+    for await (const { changes, cursor } of changePages(call, feed, saved.cursor)) {
       if (changes === undefined) return false;
-      if (hasStrays(changes, saved.consent)) strays ??= "new";
-      yield {
-        changes: without(saved.withheld ?? [], changes),
-        save: [[feedKey(feed), { ...saved, cursor, strays }]],
-        next: hasMore ? undefined : [],
-      };
+      if (hasUnnamedSource(changes, saved)) strays ??= "new";
+      yield { changes, save: [[feedKey(feed), { ...saved, cursor, strays }]] };
     }
     return true;
   } catch (error) {
@@ -86,52 +65,52 @@ async function* follow(run: Run, feed: FeedId, saved: Position): AsyncGenerator<
   }
 }
 
-async function* list(
-  run: Run,
-  job: FeedJob,
-  saved: Position | undefined,
-  withheld: string[],
-): AsyncGenerator<JobStep> {
-  const { subject, category, consent } = job;
-  const byId = new Map<string, RecordChange>();
-  let start: { cursor: string | undefined } | undefined;
-  let complete = true;
-  for await (const page of recordPages(run, job)) {
-    // The first page's cursor, so that changes made during the listing are not skipped.
-    start ??= { cursor: changeCursorOf(page) };
-    for (const record of page.data) {
-      if (hasId(record)) byId.set(record.id, upsertOf(job, record));
-      else complete = false;
+/** With `times` 2, a record is absent only if both readings lack it. */
+async function readListing(call: Call, feed: FeedId, times: number): Promise<Listing> {
+  const listing: Listing = { records: new Map(), cursor: undefined, partial: undefined, hasNameless: false };
+  let isFirst = true;
+  for (let time = 0; time < times && !listing.partial; time++) {
+    for await (const page of recordPages(call, feed)) {
+      // The first page's cursor, so that changes made during the listing are not skipped.
+      if (isFirst) listing.cursor = changeCursorOf(page);
+      isFirst = false;
+      if (isIncomplete(page.meta, feed.category)) listing.partial = partialIn(page.meta, feed.category);
+      for (const record of page.data) {
+        if (hasId(record)) listing.records.set(record.id, upsertOf(feed, record));
+        else listing.hasNameless = true;
+      }
     }
   }
-  const upserts = without(withheld, [...byId.values()]);
-  if (!complete) {
-    // A reset could drop the record that has lost its id, so the others are passed on without one.
-    yield { changes: [], save: [[feedKey(job), {}]] };
-    yield { changes: upserts };
-    throw unreadable("a record with no `id`");
+  return listing;
+}
+
+async function* list(call: Call, feed: FeedId, terms: Terms, saved: Position | undefined): Steps {
+  const { records, cursor, partial, hasNameless } = await readListing(call, feed, saved ? 2 : 1);
+  const upserts = [...records.values()];
+  const position: Position = { ...terms, cursor, partial };
+  if (hasUnnamedSource(upserts, terms))
+    position.strays = saved?.strays && saved.consent === terms.consent ? "checked" : "new";
+  // Ended consent outweighs a listing's doubts: what it hides returns once it is whole.
+  const mustReset = saved !== undefined && hasShrunk(saved, terms);
+  if (!hasNameless && (!partial || mustReset)) {
+    yield* replace(feed, [{ type: "reset", ...feed }, ...upserts], position);
+    return;
   }
-  const position: Position = { ...start, consent };
-  if (withheld.length > 0) position.withheld = withheld;
-  if (hasStrays(upserts, consent))
-    position.strays = saved?.strays && saved.consent === consent ? "checked" : "new";
-  yield* replace(run, job, [{ type: "reset", subject, category }, ...upserts], position);
+  // A reset could drop a record that is hidden or has lost its id, so the others are passed on without one.
+  yield { changes: [], save: [[feedKey(feed), { consent: saved?.consent, receipts: saved?.receipts }]] };
+  yield { changes: upserts, save: hasNameless ? [] : [[feedKey(feed), position]] };
+  if (hasNameless) throw unreadable("a record with no `id`");
 }
 
 /** Brings one feed up to date: from its cursor if that can be trusted, and otherwise by a full listing. */
-export async function* readFeed(run: Run, job: FeedJob): AsyncGenerator<JobStep> {
-  const { subject, category } = job;
-  const saved = await run.state.get<Position>(feedKey(job));
-  const withheld = await withheldSources(run, job);
-  if (withheld !== "all") {
-    try {
-      const followed = saved && canFollow(saved, job, withheld) && (yield* follow(run, job, saved));
-      if (!followed) yield* list(run, job, saved, withheld);
-      return;
-    } catch (error) {
-      if (!isAccessEnded(error)) throw error;
-    }
+export async function* readFeed(call: Call, state: SavedState, feed: FeedId, terms: Terms): Steps {
+  const saved = await state.get<Position>(feedKey(feed));
+  try {
+    const followed =
+      saved?.cursor !== undefined && isUnder(saved, terms) && (yield* follow(call, feed, saved));
+    if (!followed || saved.partial) yield* list(call, feed, terms, saved);
+  } catch (error) {
+    if (!isAccessEnded(error)) throw error;
+    if (saved) yield* replace(feed, [{ type: "access_ended", ...feed }], null);
   }
-  if (saved) yield* replace(run, job, [{ type: "access_ended", subject, category }], null);
-  else yield { changes: [], next: [] };
 }

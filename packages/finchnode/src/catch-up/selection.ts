@@ -45,6 +45,15 @@ export class Selection {
     return category === undefined || this.categories?.has(category) !== false;
   }
 
+  get isEmpty(): boolean {
+    return this.subjects?.size === 0 || this.categories?.size === 0;
+  }
+
+  /** The categories to ask a snapshot for, of those that are shared if that is known. `undefined` for all. */
+  among(shared: readonly string[] | undefined): string[] | undefined {
+    return this.categories && [...this.categories].filter((category) => shared?.includes(category) !== false);
+  }
+
   /** A misspelt category would select nothing in silence, so FinchNode is asked about any that we do not know. */
   async refuseUnknownCategories(call: Call): Promise<void> {
     const unknown = [...(this.categories ?? [])].filter(

@@ -1,50 +1,59 @@
-const MERGE_AFTER = 2000;
+const LARGEST_BLOCK = 512;
 
-/** A map of text that can be listed in key order, without sorting everything for each listing. */
+/** The index of the first item that `isBefore` refuses, in a list where those that it accepts come first. */
+function firstNot<Item>(items: readonly Item[], isBefore: (item: Item) => boolean): number {
+  let [low, high] = [0, items.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (isBefore(items[middle] as Item)) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+/** A map of text that can be listed in key order. Its keys are kept in sorted blocks, none of them empty. */
 export class SortedText {
   readonly #values = new Map<string, string>();
-  #sorted: string[] = [];
-  #recent = new Set<string>();
+  readonly #blocks: string[][] = [];
 
   get(key: string): string | null {
     return this.#values.get(key) ?? null;
   }
 
   set(key: string, value: string | null): void {
-    if (value === null) {
-      this.#values.delete(key);
-      this.#recent.delete(key);
-      return;
-    }
-    if (!this.#values.has(key) && this.#sorted[this.#indexOf(key)] !== key) this.#recent.add(key);
-    this.#values.set(key, value);
+    const wasThere = this.#values.has(key);
+    if (value === null) this.#values.delete(key);
+    else this.#values.set(key, value);
+    if (wasThere === (value !== null)) return;
+
+    if (this.#blocks.length === 0) this.#blocks.push([]);
+    const [at, index] = this.#placeOf(key);
+    const block = this.#blocks[at] as string[];
+    if (wasThere) block.splice(index, 1);
+    else block.splice(index, 0, key);
+    if (block.length === 0) this.#blocks.splice(at, 1);
+    if (block.length > LARGEST_BLOCK) this.#blocks.splice(at + 1, 0, block.splice(LARGEST_BLOCK / 2));
   }
 
-  #indexOf(key: string): number {
-    let [low, high] = [0, this.#sorted.length];
-    while (low < high) {
-      const middle = (low + high) >> 1;
-      if ((this.#sorted[middle] as string) < key) low = middle + 1;
-      else high = middle;
-    }
-    return low;
+  /** The block in which a key is or belongs, and its index there. */
+  #placeOf(key: string): [number, number] {
+    const at = Math.max(0, firstNot(this.#blocks, ([first = ""]) => first <= key) - 1);
+    return [at, firstNot(this.#blocks[at] ?? [], (each) => each < key)];
   }
 
   keys(prefix: string, after: string, limit: number): string[] {
-    if (this.#recent.size > MERGE_AFTER) {
-      this.#sorted = this.#sorted
-        .filter((key) => this.#values.has(key))
-        .concat([...this.#recent])
-        .sort();
-      this.#recent = new Set();
-    }
     const found: string[] = [];
-    for (let i = this.#indexOf(after > prefix ? after : prefix); found.length < limit; i++) {
-      const key = this.#sorted[i];
-      if (!key?.startsWith(prefix)) break;
-      if (key > after && this.#values.has(key)) found.push(key);
+    for (
+      let [at, index] = this.#placeOf(after > prefix ? after : prefix);
+      at < this.#blocks.length;
+      at++, index = 0
+    ) {
+      for (const block = this.#blocks[at] as string[]; index < block.length; index++) {
+        const key = block[index] as string;
+        if (found.length === limit || !key.startsWith(prefix)) return found;
+        if (key > after) found.push(key);
+      }
     }
-    for (const key of this.#recent) if (key > after && key.startsWith(prefix)) found.push(key);
-    return found.sort().slice(0, limit);
+    return found;
   }
 }

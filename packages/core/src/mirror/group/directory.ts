@@ -1,0 +1,186 @@
+import { decodeValue, encodeValue, statePages } from "../../catch-up/state";
+import type { StateEntry, StateWrite } from "../../store/contract";
+import { decodeKey, encodeKey } from "../../store/keys";
+import type { WrappedStore } from "../../store/wrapper";
+import { type Layout, layoutOf } from "../layout";
+import type { Failure } from "../queue";
+import type { MirrorGroupStatus, MirrorMember } from "./types";
+
+/** That a member is stored at all makes it one. */
+export interface Membership {
+  leaving?: { deleteRows: boolean };
+}
+
+/** Where a member stands in the indexes. Only the holder of its lease changes this. */
+export interface Standing {
+  dueAt: number;
+  completeAt: number;
+  failure?: Failure | undefined;
+}
+
+/** Why a member needs a turn, most urgent first. */
+export const CALLS = ["deletion", "event", "due"] as const;
+
+export interface Call {
+  kind: (typeof CALLS)[number];
+  member: MirrorMember;
+  /** The index entry that it was found by. */
+  entry: StateEntry;
+}
+
+const NEW_MEMBER: Standing = { dueAt: 0, completeAt: 0 };
+/** An idle group reads only this many due times. */
+const FIRST_PAGE_SIZE = 10;
+const PAGE_SIZE = 1000;
+
+export const nameOf = ({ scope, id }: MirrorMember): string => encodeKey([scope, id]);
+
+/** So that keys sort by time. */
+const sortable = (time: number): string => String(Math.max(0, Math.ceil(time))).padStart(17, "0");
+
+function memberIn(key: string): MirrorMember {
+  const [scope = "", id = ""] = decodeKey(key).slice(-2);
+  return { scope, id };
+}
+
+const timeIn = (key: string): number => Number(decodeKey(key).at(-3));
+
+/** A group's stored members, and its indexes of who is woken, due, stale and failing. */
+export class Directory {
+  readonly #store: WrappedStore;
+  readonly #root: string;
+
+  constructor(store: WrappedStore, name: string) {
+    this.#store = store;
+    this.#root = encodeKey(["mirrors", name]);
+  }
+
+  #key(...parts: string[]): string {
+    return this.#root + encodeKey(parts);
+  }
+
+  layoutOf({ scope, id }: MirrorMember): Layout {
+    return { ...layoutOf(this.#key("copies", scope, id)), budget: this.#key("budgets", scope) };
+  }
+
+  membershipKey({ scope, id }: MirrorMember): string {
+    return this.#key("members", scope, id);
+  }
+
+  async members(
+    scope: string,
+  ): Promise<{ member: MirrorMember; membership: Membership; entry: StateEntry }[]> {
+    const members = [];
+    for await (const page of statePages(this.#store, this.#key("members", scope))) {
+      for (const entry of page)
+        members.push({
+          member: memberIn(entry.key),
+          membership: decodeValue<Membership>(entry.value),
+          entry,
+        });
+    }
+    return members;
+  }
+
+  async read(member: MirrorMember): Promise<{ membership: Membership | undefined; standing: Standing }> {
+    const keys = [this.membershipKey(member), this.#key("standings", member.scope, member.id)];
+    const [membership, standing] = await this.#store.readState(keys);
+    return {
+      membership: membership ? decodeValue(membership) : undefined,
+      standing: standing ? decodeValue(standing) : NEW_MEMBER,
+    };
+  }
+
+  /** Gives `false` if it is a member already. */
+  add(member: MirrorMember): Promise<boolean> {
+    return this.#store.writeState([
+      { key: this.membershipKey(member), value: encodeValue({}), expect: null },
+      ...this.moveWrites(member, undefined, NEW_MEMBER),
+    ]);
+  }
+
+  wakeWrite({ scope, id }: MirrorMember, kind: "deletion" | "event"): StateWrite {
+    return { key: this.#key("woken", kind, scope, id), value: encodeValue(crypto.randomUUID()) };
+  }
+
+  /** The writes that move a member in the indexes, or with no `to` take it out of them. */
+  moveWrites(
+    { scope, id }: MirrorMember,
+    from: Standing | undefined,
+    to: Standing | undefined,
+  ): StateWrite[] {
+    const entriesOf = (standing: Standing | undefined): Map<string, string | null> => {
+      if (standing === undefined) return new Map();
+      const entries = new Map([
+        [this.#key("standings", scope, id), encodeValue(standing)],
+        [this.#key("due", sortable(standing.dueAt), scope, id), encodeValue(true)],
+        [this.#key("complete", sortable(standing.completeAt), scope, id), encodeValue(true)],
+      ]);
+      return standing.failure
+        ? entries.set(this.#key("failing", scope, id), encodeValue(standing.failure))
+        : entries;
+    };
+    const [before, after] = [entriesOf(from), entriesOf(to)];
+    return [...new Set([...before.keys(), ...after.keys()])]
+      .filter((key) => before.get(key) !== after.get(key))
+      .map((key) => ({ key, value: after.get(key) ?? null }));
+  }
+
+  /** The writes that end a membership. */
+  leaveWrites(member: MirrorMember, standing: Standing): StateWrite[] {
+    const keys = [
+      this.membershipKey(member),
+      this.wakeWrite(member, "deletion").key,
+      this.wakeWrite(member, "event").key,
+    ];
+    return [...this.moveWrites(member, standing, undefined), ...keys.map((key) => ({ key, value: null }))];
+  }
+
+  async woken(): Promise<Call[]> {
+    const calls: Call[] = [];
+    for await (const page of statePages(this.#store, this.#key("woken"))) {
+      for (const entry of page)
+        calls.push({ kind: decodeKey(entry.key).at(-3) as Call["kind"], member: memberIn(entry.key), entry });
+    }
+    return calls;
+  }
+
+  /** All members that are due, longest due first, and when the next will be. */
+  async due(now: number): Promise<{ calls: Call[]; nextAt: number }> {
+    const calls: Call[] = [];
+    for (let size = FIRST_PAGE_SIZE; ; size = PAGE_SIZE) {
+      const page = await this.#store.listState(this.#key("due"), calls.at(-1)?.entry.key ?? "", size);
+      for (const entry of page) {
+        if (timeIn(entry.key) > now) return { calls, nextAt: timeIn(entry.key) };
+        calls.push({ kind: "due", member: memberIn(entry.key), entry });
+      }
+      if (page.length < size) return { calls, nextAt: Infinity };
+    }
+  }
+
+  async status(staleBefore: number, limit: number, now: number): Promise<MirrorGroupStatus> {
+    const first = (index: string, count: number): Promise<StateEntry[]> =>
+      this.#store.listState(this.#key(index), "", count);
+    const [stalest, failing, [due], [woken]] = await Promise.all([
+      first("complete", limit),
+      first("failing", limit),
+      first("due", 1),
+      first("woken", 1),
+    ]);
+    // A new member is due at time 0.
+    const dueAt = Math.min(woken ? now : Infinity, due ? timeIn(due.key) || now : Infinity);
+    return {
+      stale: stalest
+        .filter(({ key }) => timeIn(key) < staleBefore)
+        .map(({ key }) => ({
+          ...memberIn(key),
+          lastCompleteAt: timeIn(key) ? new Date(timeIn(key)) : undefined,
+        })),
+      failing: failing.map(({ key, value }) => {
+        const { code, message, since } = decodeValue<Failure>(value);
+        return { ...memberIn(key), code, message, since: new Date(since) };
+      }),
+      nextDueAt: dueAt === Infinity ? undefined : new Date(dueAt),
+    };
+  }
+}

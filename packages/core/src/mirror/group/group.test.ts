@@ -1,0 +1,219 @@
+import { finchnodeClient } from "@hooks/finchnode";
+import { finchnodeSimulator } from "@hooks/finchnode/testing";
+import { expect, test, vi } from "vitest";
+import { MINUTE, start, workspace } from "../../../test/support/mirrors";
+import { errorLog, gate, until } from "../../../test/support/provider";
+import { onStores, TRANSACTIONAL } from "../../../test/support/stores";
+import { createMirrorGroup, memoryStore } from "../..";
+import { virtualClock } from "../../testing";
+
+const id = "exampleDb001";
+
+function setUp(scopes, store = memoryStore()) {
+  const clock = virtualClock();
+  const tenants = Object.fromEntries(scopes.map((scope) => [scope, workspace({ clock })]));
+  for (const { simulator } of Object.values(tenants)) simulator.seedRows(2);
+  const log = errorLog();
+  const make = (more = {}) =>
+    createMirrorGroup({
+      store,
+      name: "rows",
+      now: clock.now,
+      onError: log.onError,
+      source: async (member) => tenants[member.scope].client().source({ dataSourceId: member.id }),
+      ...("send" in more ? {} : { apply: (changes, _tx, { scope }) => tenants[scope].write(changes) }),
+      ...more,
+    });
+  const addAll = () => Promise.all(scopes.map((scope) => make().add({ scope, id })));
+  return { tenants, clock, log, store, make, addAll, group: make() };
+}
+
+onStores(TRANSACTIONAL, (create) => {
+  test("members are stored, replicas share them, and each change is applied once", async () => {
+    const { open } = await create();
+    const scopes = ["a", "b/é", "c", "d", "e", "f"];
+    const { tenants, make, addAll } = setUp(scopes, open());
+    await addAll();
+    await addAll();
+    const applied = [];
+    const apply = (changes, _tx, { scope }) =>
+      applied.push(...changes.map((change) => `${scope} ${change.id}`));
+    for (const _replica of [1, 2]) start(make({ store: open(), apply, concurrency: 2 }));
+    await until(async () => expect((await make().status()).stale).toEqual([]));
+    tenants.c.simulator.editRow("row-1", { title: "Edited" });
+    await make().notify(tenants.c.lastEvent(), { scope: "c" });
+    await until(() => expect(applied).toHaveLength(13));
+    expect([new Set(applied).size, applied.at(-1)]).toEqual([12, "c row-1"]);
+  });
+
+  test("remove can pass deletes, leaves nothing behind, and spares the other tenants", async () => {
+    const store = (await create()).open();
+    const { tenants, group, addAll } = setUp(["a", "ab", "c"], store);
+    await addAll();
+    await group.sync();
+    await group.remove({ scope: "a", deleteRows: true });
+    await group.remove({ scope: "c", id });
+    expect(Object.values(tenants).map(({ copy }) => copy.size)).toEqual([0, 2, 2]);
+    tenants.a.simulator.createRow();
+    await group.notify(tenants.a.lastEvent(), { scope: "a" });
+    const keys = (await store.listState("", "", 1000)).map(({ key }) => key);
+    expect(keys.filter((key) => !key.includes("/ab/"))).toEqual([]);
+    expect([
+      await group.statusOf({ scope: "a", id }),
+      (await group.statusOf({ scope: "ab", id })).lastCompleteAt,
+    ]).toEqual([undefined, expect.any(Date)]);
+  });
+});
+
+test("an event wakes only the source that it concerns", async () => {
+  const { tenants, group, addAll, make } = setUp(["a", "b"]);
+  const other = tenants.a.simulator.addDataSource();
+  await addAll();
+  await group.add({ scope: "a", id: other });
+  await group.sync();
+  tenants.a.simulator.createRow({ dataSourceId: other });
+  await group.notify(tenants.a.lastEvent(), { scope: "a" });
+  const source = vi.fn((member) => tenants[member.scope].client().source({ dataSourceId: member.id }));
+  expect(await make({ source }).sync()).toMatchObject({ outcome: "complete", applied: 1 });
+  expect(source.mock.calls).toEqual([[{ scope: "a", id: other }]]);
+  await expect(group.notify(tenants.a.lastEvent(), {})).rejects.toThrow("`scope`");
+});
+
+test("a revoked token, a source function that throws and a 429 each affect only their own tenant", async () => {
+  const { tenants, group, addAll, log, clock, make } = setUp(["revoked", "limited", "sound"]);
+  await addAll();
+  await group.add({ scope: "unknown", id });
+  tenants.revoked.simulator.intercept(() => new Response("{}", { status: 401 }));
+  tenants.limited.simulator.intercept(
+    () => new Response("{}", { status: 429, headers: { "retry-after": "60" } }),
+  );
+  expect(await group.sync()).toMatchObject({ outcome: "complete", applied: 2 });
+  expect(log.entries.map(({ scope, sourceId }) => `${scope} ${sourceId}`).sort()).toEqual(
+    ["limited", "revoked", "unknown"].map((scope) => `${scope} ${id}`),
+  );
+  const { stale, failing } = await group.status();
+  expect(stale.map(({ scope }) => scope)).toEqual(["limited", "revoked", "unknown"]);
+  expect(failing).toMatchObject([
+    { scope: "revoked", code: "api_error" },
+    { scope: "unknown", code: "unknown", message: "TypeError" },
+  ]);
+
+  // The tenant's other sources wait too, on any replica.
+  const { simulator } = tenants.limited;
+  await group.add({ scope: "limited", id: simulator.addDataSource() });
+  await make().sync();
+  expect(simulator.requestCount()).toBe(1);
+  for (const scope of ["revoked", "limited"]) tenants[scope].simulator.intercept(undefined);
+  await group.remove({ scope: "unknown", deleteRows: true });
+  clock.advance(MINUTE);
+  await group.sync();
+  expect(await group.status()).toMatchObject({ stale: [], failing: [] });
+  clock.advance(20 * MINUTE);
+  expect((await group.status({ limit: 2 })).stale).toHaveLength(2);
+});
+
+test("a tenant with many sources does not keep another waiting, and concurrency is bounded", async () => {
+  const { tenants, group, make } = setUp(["big", "small", "third"]);
+  for (let count = 0; count < 30; count++)
+    await group.add({ scope: "big", id: tenants.big.simulator.addDataSource() });
+  for (const scope of ["small", "third"]) await group.add({ scope, id });
+  const order = [];
+  let [open, most] = [0, 0];
+  for (const [scope, { simulator }] of Object.entries(tenants)) {
+    simulator.intercept(async () => {
+      order.push(scope);
+      most = Math.max(most, ++open);
+      await new Promise((resolve) => setTimeout(resolve, 5));
+      open--;
+    });
+  }
+  await make({ concurrency: 2 }).sync();
+  expect(most).toBe(2);
+  expect(Math.max(order.indexOf("small"), order.indexOf("third"))).toBeLessThan(8);
+});
+
+test("a load that has the only place holds up no event, gives way to another load, and can be removed", async () => {
+  const { tenants, group, make, store } = setUp(["huge", "small", "late"]);
+  await group.add({ scope: "small", id });
+  await group.sync();
+  tenants.huge.simulator.seedRows(30_000);
+  const loading = gate();
+  tenants.huge.simulator.intercept(
+    () => loading.open() ?? new Promise((resolve) => setTimeout(resolve, 200)),
+  );
+  await group.add({ scope: "huge", id });
+  start(make({ concurrency: 1 }));
+  await loading.opened;
+  tenants.small.simulator.createRow();
+  await group.notify(tenants.small.lastEvent(), { scope: "small" });
+  await group.add({ scope: "late", id });
+  await until(() => expect([tenants.small.copy.size, tenants.late.copy.size]).toEqual([3, 2]));
+  expect((await group.statusOf({ scope: "huge", id })).load).toBeDefined();
+  await group.remove({ scope: "huge", deleteRows: true });
+  expect(tenants.huge.copy.size).toBe(0);
+  expect((await store.listState("", "", 1000)).filter(({ key }) => key.includes("huge"))).toEqual([]);
+});
+
+test("a removal whose deletes are refused is finished later, and bars adding meanwhile", async () => {
+  const { tenants, group, make, addAll, clock } = setUp(["a"]);
+  await addAll();
+  await group.sync();
+  const send = () => Promise.reject(new Error("down"));
+  await expect(make({ send }).remove({ scope: "a", deleteRows: true })).rejects.toThrow("down");
+  await expect(group.add({ scope: "a", id })).rejects.toMatchObject({ code: "in_progress" });
+  await expect(group.remove({ scope: "a", id: undefined })).rejects.toThrow("`id`");
+  clock.advance(MINUTE);
+  const reasons = [];
+  await make({
+    send: (changes, _context, member) => reasons.push(member.scope, ...changes.map(({ reason }) => reason)),
+  }).sync();
+  expect(reasons).toEqual(["a", "source_removed", "source_removed"]);
+  await group.add({ scope: "a", id });
+  expect((await group.sync()).applied).toBe(tenants.a.copy.size);
+});
+
+test("sync keeps to its budget, and the next call goes on", async () => {
+  const { tenants, group, addAll } = setUp(["a"]);
+  const { simulator, copy } = tenants.a;
+  simulator.seedRows(500);
+  await addAll();
+  simulator.intercept(() => simulator.requestCount() > 2 && new Promise(() => {}));
+  expect((await group.sync({ budgetMs: 500 })).outcome).toBe("out_of_time");
+  simulator.intercept(undefined);
+  await group.sync();
+  expect(copy.size).toBe(502);
+});
+
+test("a FinchNode tenant's deletion request is applied while its rate limit holds", async () => {
+  const simulator = finchnodeSimulator();
+  simulator.deliverTo(() => new Response());
+  const { apiKey, fetch } = simulator;
+  const types = [];
+  const group = createMirrorGroup({
+    store: memoryStore(),
+    name: "charts",
+    source: () => finchnodeClient({ apiKey, fetch, baseUrl: "http://localhost/api/v1" }).source(),
+    send: async (changes) => types.push(...changes.map(({ type }) => type)),
+  });
+  const { subject } = simulator.grantConsent({ categories: ["labs"] });
+  simulator.intercept(() => new Response("{}", { status: 429, headers: { "retry-after": "60" } }));
+  await group.add({ scope: "clinic", id: "all" });
+  await group.sync();
+  simulator.requestDeletion({ subject });
+  await group.notify(simulator.deliveries.at(-1).event, { scope: "clinic" });
+  await group.sync();
+  expect([types, simulator.requestCount()]).toEqual([["deletion_requested"], 1]);
+});
+
+onStores(["SQLite"], (create) => {
+  test("an async apply is refused before it starts", async () => {
+    const { make, addAll } = setUp(["a"], (await create()).open());
+    await addAll();
+    let started = false;
+    const apply = async () => {
+      started = true;
+    };
+    await expect(make({ apply }).sync()).rejects.toMatchObject({ code: "transaction_misused" });
+    expect(started).toBe(false);
+  });
+});

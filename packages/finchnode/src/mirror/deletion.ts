@@ -1,0 +1,84 @@
+import type { SavedValue } from "@hooks/core/provider";
+import { savedFeeds, subjectKey } from "../catch-up/position";
+import type { ChangeCause } from "../changes";
+import { getReceipt, isId, unreadable } from "../endpoints";
+import type { ConsentReceipt } from "../resources";
+import type { Snapshot } from "../snapshot";
+import { listedKey, type Run, type RunStep, type Steps } from "./state";
+import { causeOf, type DeletionData, visitTask } from "./tasks";
+
+/**
+ * Bars a subject after a deletion request. FinchNode may go on serving records under the receipts from
+ * before it, so the block stays for as long as one of those could be active.
+ */
+export interface Block {
+  requestedAtMs: number;
+  /** Only release 0.1.0 reads this, and fills it in itself. */
+  permits: [];
+}
+
+/** The categories that may be loaded in spite of a block, each with the only sources that may if some may not. */
+export type Permits = Map<string, string[] | undefined>;
+
+export const blockKey = (subject: string): string[] => ["kept", "blocked", subject];
+
+/** The writes that delete what is saved of a subject's records. A feed's task does nothing once its state is gone. */
+async function erasure(run: Run, subject: string): Promise<SavedValue[]> {
+  const writes: SavedValue[] = [];
+  for await (const [key] of run.state.list(subjectKey(subject))) writes.push([key, null]);
+  return writes;
+}
+
+/** Ends access to all of a subject's feeds. */
+export async function endAccess(run: Run, subject: string, cause: ChangeCause = {}): Promise<RunStep> {
+  const feeds = await savedFeeds(run.state, [subject]);
+  return {
+    changes: feeds.map(({ category }) => ({ type: "access_ended", subject, category, ...cause })),
+    save: [...(await erasure(run, subject)), [listedKey(subject), null]],
+  };
+}
+
+/** Applies a deletion request, once per event. It makes no request, so it works while the API is down. */
+export async function* applyDeletion(run: Run, request: DeletionData): Steps {
+  const { subject, eventId } = request;
+  const markerKey = ["kept", "deletion", eventId];
+  const [applied, before] = await run.state.getMany<Block>([markerKey, blockKey(subject)]);
+  if (applied) return;
+  // Requests can arrive out of order, and the latest one binds.
+  const requestedAtMs = Math.max(request.requestedAtMs, before?.requestedAtMs ?? -Infinity);
+  // On its own, so that nothing more is loaded even if the deletion is refused.
+  yield { changes: [], save: [[blockKey(subject), { requestedAtMs, permits: [] } satisfies Block]] };
+  yield {
+    changes: [{ type: "deletion_requested", subject, ...causeOf(request) }],
+    save: [...(await erasure(run, subject)), [markerKey, true]],
+    // A consent that is newer than the request may have been loaded already.
+    tasks: run.selection.has({ subject }) ? [visitTask("event", subject)] : [],
+  };
+}
+
+/** Works out from the subject's receipts what a block permits. Gives `"all"` if none is from before the request. */
+export async function permitsOf(
+  run: Run,
+  { requestedAtMs }: Block,
+  snapshot: Snapshot,
+): Promise<Permits | "all"> {
+  const newer: ConsentReceipt[] = [];
+  const older: ConsentReceipt[] = [];
+  for (const { id } of snapshot.receipts) {
+    const receipt = await getReceipt(run, id);
+    const signedAtMs = Date.parse(receipt.signedAt);
+    if (Number.isNaN(signedAtMs)) throw unreadable("a receipt with no usable `signedAt`");
+    (receipt.status === "active" && signedAtMs > requestedAtMs ? newer : older).push(receipt);
+  }
+  // A snapshot of some categories need not list the receipts of the others.
+  if (newer.length > 0 && older.length === 0 && !run.selection.categories) return "all";
+
+  const permits: Permits = new Map();
+  for (const category of new Set(newer.flatMap(({ categories }) => categories))) {
+    const covers = ({ categories }: ConsentReceipt): boolean => categories.includes(category);
+    // Beside an older receipt, a record gets in only if it and a newer receipt name the same source.
+    const named = newer.filter(covers).map(({ source }) => source);
+    permits.set(category, older.some(covers) ? [...new Set(named.filter(isId))].sort() : undefined);
+  }
+  return permits;
+}

@@ -1,0 +1,287 @@
+import { HooksError, type SavedValue, type UnseenRow } from "@hooks/core/provider";
+import { feedKey, hasEnded, hasUnnamedSource, names, partialIn, sourceOf } from "../catch-up/position";
+import type { FeedId, FinchnodeMirrorChange, RecordChange } from "../changes";
+import {
+  changeCursorOf,
+  changePages,
+  hasId,
+  isAccessEnded,
+  isCursorRejected,
+  recordPages,
+  unreadable,
+  upsertOf,
+} from "../endpoints";
+import { isIncomplete } from "../meta";
+import { type Block, blockKey } from "./deletion";
+import type { FeedState, ListingProgress, Run, RunStep, Steps } from "./state";
+import type { FeedData } from "./tasks";
+
+/** A listing is repeated while it finds rows newly absent, but no more often than this. */
+const MAX_ROUNDS = 3;
+
+export function needsListing({ cursor, loading, changedFrom, listing, strays }: FeedState): boolean {
+  return cursor === undefined || Boolean(loading ?? changedFrom ?? listing) || strays === "new";
+}
+
+export function isComparisonDue(run: Run, { listedAt }: FeedState): boolean {
+  return run.now() - (listedAt ?? run.lastComparedAt ?? -Infinity) >= run.compareIntervalMs;
+}
+
+function listingIncomplete(feed: FeedId): HooksError {
+  return new HooksError(
+    "listing_incomplete",
+    `FinchNode's listing of ${JSON.stringify(feed)} lacks records that the copy holds, and calls itself incomplete. ` +
+      "Nothing was deleted, and it will be read again.",
+    { details: { ...feed } },
+  );
+}
+
+/** Brings one feed of a mirror up to date. */
+class FeedReader {
+  readonly #run: Run;
+  readonly #feed: FeedId;
+  readonly #task: FeedData;
+  /** A feed that has left the selection only loses rows. */
+  readonly #isSelected: boolean;
+  #state: FeedState;
+
+  constructor(run: Run, feed: FeedId, task: FeedData, state: FeedState) {
+    this.#run = run;
+    this.#feed = feed;
+    this.#task = task;
+    this.#isSelected = run.selection.has(feed);
+    this.#state = state;
+  }
+
+  #saving(update: FeedState): SavedValue[] {
+    this.#state = { ...this.#state, ...update };
+    return [[feedKey(this.#feed), this.#state]];
+  }
+
+  async *read(mayCompare: boolean): Steps {
+    const state = this.#state;
+    if (needsListing(state) || state.partial || (mayCompare && isComparisonDue(this.#run, state))) {
+      if (yield* this.#list()) return;
+    }
+    if (yield* this.#follow()) return;
+    this.#saving({ cursor: undefined });
+    yield* this.#list();
+  }
+
+  #isPermitted(source: string | undefined): boolean {
+    return this.#state.permit?.sources?.includes(source ?? "") !== false;
+  }
+
+  #isHistory(change: RecordChange & { type: "upsert" }): boolean {
+    const state = this.#state;
+    const { loading, changedFrom, syncing, strays } = state;
+    const source = sourceOf(change);
+    if (loading) return true;
+    // Where records never carry the names that receipts do, their source tells nothing.
+    const isNamed = names(state, source);
+    if (changedFrom ? !names(changedFrom, source) : !isNamed && strays !== "checked") return true;
+    if (
+      !syncing ||
+      (isNamed && source !== undefined && !syncing.sources.some((each) => (each ?? source) === source))
+    )
+      return false;
+    const arrivedAt = Date.parse(change.changedAt ?? change.record.syncedAt ?? "");
+    return !(arrivedAt > (syncing.endedAt ?? Infinity));
+  }
+
+  #explain(changes: RecordChange[], areHistory = false): FinchnodeMirrorChange[] {
+    return changes.flatMap((change): FinchnodeMirrorChange[] => {
+      if (change.type === "delete") return [{ ...change, reason: "deleted" }];
+      if (!this.#isPermitted(sourceOf(change))) return [];
+      return [Object.assign(change, { isNew: true, backfill: areHistory || this.#isHistory(change) })];
+    });
+  }
+
+  /** What is saved once the copy has all that the feed held at `readAt`. */
+  #caughtUp(readAt: number, changed: boolean): FeedState {
+    const state = this.#state;
+    return {
+      readAt: state.lacksRows === "unsure" ? state.readAt : readAt,
+      hint: this.#task.hint ?? (changed ? undefined : state.hint),
+      syncing: state.syncing?.ended ? undefined : state.syncing,
+    };
+  }
+
+  /** Reads the change feed to its end. Returns `false` if only a listing can tell what is there. */
+  async *#follow(): Steps<boolean> {
+    const startedAt = this.#run.now();
+    let changed = false;
+    try {
+      for await (const { changes, cursor, hasMore } of changePages(
+        this.#run,
+        this.#feed,
+        this.#state.cursor,
+      )) {
+        if (changes === undefined) return false;
+        changed ||= changes.length > 0;
+        const strays = this.#state.strays ?? (hasUnnamedSource(changes, this.#state) ? "new" : undefined);
+        yield {
+          changes: this.#explain(changes),
+          save: this.#saving({
+            cursor,
+            strays,
+            ...(hasMore ? { hint: undefined } : this.#caughtUp(startedAt, changed)),
+          }),
+        };
+      }
+      return true;
+    } catch (error) {
+      if (isCursorRejected(error)) return false;
+      throw error;
+    }
+  }
+
+  /** Lists the feed, and deletes what two listings lack. Returns `false` if the change feed must still be read. */
+  async *#list(): Steps<boolean> {
+    const { copy, now } = this.#run;
+    const listing: ListingProgress = this.#state.listing ?? {
+      startedAt: now(),
+      mark: copy.newMark(),
+      round: 1,
+    };
+    for (;;) {
+      const { last, count, wasReset } = yield* this.#listPages(listing);
+      if (listing.hasNameless) {
+        yield { ...last, save: this.#saving({ listing: undefined }) };
+        throw unreadable("a record with no `id`");
+      }
+      // The snapshot had records, so an empty answer is not believed at once.
+      let again = count === 0 && Boolean(this.#task.hint) && listing.round === 1;
+      let lacksRows = false;
+      if (wasReset && !again) {
+        const { save, isDone } = this.#conclude(listing, false);
+        yield { ...last, save };
+        return isDone;
+      }
+      const changes: FinchnodeMirrorChange[] = [];
+      const missed: UnseenRow[] = [];
+      yield last;
+      for await (const { rows } of copy.unseen([this.#feed.subject, this.#feed.category], listing.mark)) {
+        for (const row of rows) {
+          const reason = this.#reasonToDelete(row, listing);
+          if (reason)
+            changes.push({
+              type: "delete",
+              ...this.#feed,
+              id: row.row[2] as string,
+              reason,
+              ...this.#task.cause,
+            });
+          else if (listing.partial) lacksRows = true;
+          else missed.push(row);
+        }
+      }
+      again = !listing.partial && (again || missed.length > 0) && listing.round < MAX_ROUNDS;
+      const step = { changes, missed: { mark: listing.mark, rows: missed.map(({ row }) => row) } };
+      if (!again) {
+        const { save, isDone } = this.#conclude(listing, lacksRows);
+        yield { ...step, save, ...(lacksRows && { problem: listingIncomplete(this.#feed) }) };
+        return isDone;
+      }
+      Object.assign(listing, { round: listing.round + 1, mark: copy.newMark(), page: undefined });
+      yield { ...step, save: this.#saving({ listing }) };
+    }
+  }
+
+  #reasonToDelete(
+    { tag, missedBefore }: UnseenRow,
+    listing: ListingProgress,
+  ): "access_ended" | "missing" | undefined {
+    const state = this.#state;
+    // Here the receipts and the listing agree, even if the listing calls itself incomplete.
+    if (!this.#isPermitted(tag) && (tag !== undefined || !listing.partial)) return "access_ended";
+    if (state.changedFrom && hasEnded(tag, state.changedFrom, state)) return "access_ended";
+    return missedBefore && !listing.partial ? "missing" : undefined;
+  }
+
+  /** Yields all pages but the last, which it returns. `count` is unknown for a listing that was resumed. */
+  async *#listPages(
+    listing: ListingProgress,
+  ): Steps<{ last: RunStep; count: number | undefined; wasReset: boolean }> {
+    const feed = this.#feed;
+    const resumedAt = listing.page;
+    let count = resumedAt === undefined ? 0 : undefined;
+    let wasReset = false;
+    let last: RunStep = { changes: [] };
+    try {
+      for await (const page of recordPages(this.#run, feed, resumedAt)) {
+        // The first page's cursor, so that changes made during the listing are not skipped.
+        if (listing.round === 1 && listing.page === undefined) listing.cursor ??= changeCursorOf(page);
+        if (isIncomplete(page.meta, feed.category)) listing.partial = partialIn(page.meta, feed.category);
+        const upserts = page.data.filter(hasId).map((record) => upsertOf(feed, record));
+        listing.hasNameless ||= upserts.length < page.data.length;
+        listing.hasUnnamedSource ||= hasUnnamedSource(upserts, this.#state);
+        listing.page = page.hasMore ? (page.nextCursor ?? undefined) : undefined;
+        if (count !== undefined) count += page.data.length;
+
+        const { loading, partial } = this.#state;
+        const changes = this.#explain(upserts, partial === "missing");
+        last = this.#isSelected
+          ? { changes }
+          : {
+              changes: [],
+              present: changes.flatMap((change) =>
+                "id" in change ? [[feed.subject, feed.category, change.id]] : [],
+              ),
+            };
+        // Whatever your table held before the mirror knew this feed goes now.
+        const resets = loading === "first" && this.#isSelected && !listing.partial && !listing.hasNameless;
+        if (resets) last.changes.unshift({ type: "reset", ...feed });
+        wasReset ||= resets;
+        // A listing that is stopped after its last page begins again, under the same mark.
+        last.save = this.#saving({ listing, loading: loading && "again", hint: undefined });
+        if (page.hasMore) yield last;
+      }
+    } catch (error) {
+      if (resumedAt === undefined || listing.page !== resumedAt || !isCursorRejected(error)) throw error;
+      listing.page = undefined;
+      return yield* this.#listPages(listing);
+    }
+    return { last, count, wasReset };
+  }
+
+  #conclude(listing: ListingProgress, lacksRows: boolean): { save: SavedValue[]; isDone: boolean } {
+    const before = this.#state;
+    const { startedAt, partial } = listing;
+    // It keeps its reason to be listed, for when it is selected again.
+    if (!this.#isSelected) return { save: this.#saving({ listing: undefined }), isDone: true };
+    // An incomplete listing cannot show what was deleted, so the change feed goes on from where it was.
+    const keepsCursor = partial !== undefined && before.cursor !== undefined;
+    const unsure = lacksRows && (!keepsCursor || before.lacksRows === "unsure" || before.strays === "new");
+    this.#saving({
+      cursor: keepsCursor ? before.cursor : listing.cursor,
+      strays: listing.hasUnnamedSource ? (before.strays ? "checked" : "new") : undefined,
+      partial,
+      listing: undefined,
+      loading: undefined,
+      changedFrom: undefined,
+      lacksRows: lacksRows ? (unsure ? "unsure" : "followed") : undefined,
+      listedAt: lacksRows ? before.listedAt : startedAt,
+      // With no snapshot read, the next visit finds out whether history is still arriving.
+      syncing: before.syncing ?? (partial && before.receipts === undefined ? { sources: [null] } : undefined),
+    });
+    return { save: this.#saving(keepsCursor ? {} : this.#caughtUp(startedAt, true)), isDone: !keepsCursor };
+  }
+}
+
+export async function* readFeed(run: Run, feed: FeedId, task: FeedData, mayCompare: boolean): Steps {
+  const [state, block] = (await run.state.getMany([feedKey(feed), blockKey(feed.subject)])) as [
+    FeedState?,
+    Block?,
+  ];
+  // The feed has ended since this was asked for, or a deletion request has come that no visit has weighed yet.
+  if (!state || (block && run.selection.has(feed) && state.permit?.requestedAtMs !== block.requestedAtMs))
+    return;
+  if (!run.selection.has(feed) && !state.changedFrom) return;
+  try {
+    yield* new FeedReader(run, feed, task, state).read(mayCompare);
+  } catch (error) {
+    if (!isAccessEnded(error)) throw error;
+    yield { changes: [{ type: "access_ended", ...feed, ...task.cause }], save: [[feedKey(feed), null]] };
+  }
+}
