@@ -174,7 +174,15 @@ export function createInbox<Event extends WebhookEvent, Tx>(
   /** Gives whether the event is new. */
   function enqueue({ event, key, scope, body }: Verified<Event>, trace?: string): Promise<boolean> {
     const orderKey = orderKeyOf(event, scope);
-    return store.enqueue({ key, queue: queue.id, body, orderKey, tenant: scope && escapePart(scope), trace });
+    return store.enqueue({
+      key,
+      queue: queue.id,
+      body,
+      orderKey,
+      tenant: scope && escapePart(scope),
+      trace,
+      isObserved: audience !== undefined,
+    });
   }
 
   const endpoint = createEndpoint(options, settings, async (delivery) => {

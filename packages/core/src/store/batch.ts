@@ -32,11 +32,21 @@ export function batched<Item, Result>(
   let scheduled = false;
   /** The size of the batch that the queue waited behind, if it did. */
   let lastSize = Infinity;
-  /** Stands for the batch that the queue waits behind, and ends the wait if that takes too long. */
-  let ahead: ReturnType<typeof setTimeout> | undefined;
+  /** The batch that the queue waits behind. Its timer is set once something does wait. */
+  let ahead: { timer?: ReturnType<typeof setTimeout> } | undefined;
+
+  function stopWaiting(): void {
+    clearTimeout(ahead?.timer);
+    ahead = undefined;
+    schedule();
+  }
 
   function schedule(): void {
-    if (scheduled || ahead !== undefined || queue.length === 0) return;
+    if (scheduled || queue.length === 0) return;
+    if (ahead) {
+      ahead.timer ??= setTimeout(stopWaiting, OVERTAKE_AFTER_MS);
+      return;
+    }
     scheduled = true;
     // Requests that arrived together are all read by then, and so share the batch.
     soon(flush);
@@ -64,13 +74,8 @@ export function batched<Item, Result>(
         firsts.push(waiter);
       }
     }
-    const stopWaiting = (): void => {
-      clearTimeout(timer);
-      if (ahead === timer) ahead = undefined;
-      schedule();
-    };
-    const timer = requestsAreIsolated ? undefined : setTimeout(stopWaiting, OVERTAKE_AFTER_MS);
-    ahead = timer;
+    const batch = {};
+    if (!requestsAreIsolated) ahead = batch;
     scheduled = false;
     schedule();
     try {
@@ -83,7 +88,7 @@ export function batched<Item, Result>(
       for (const [waiter] of repeats) waiter.reject(error);
     }
     lastSize = queue.length > 0 ? firsts.length : Infinity;
-    stopWaiting();
+    if (ahead === batch) stopWaiting();
   }
 
   return (item) =>

@@ -90,6 +90,8 @@ export interface NewEvent {
   tenant?: string | undefined;
   /** The context of the delivery's trace, in the same characters. It is erased with the body. */
   trace?: string | undefined;
+  /** Someone wants to hear whether it was a duplicate. */
+  isObserved?: boolean;
 }
 
 /** Asks for the leases on due events. */
@@ -188,7 +190,8 @@ export interface TransactionRequest<Tx, Result> {
 export interface TransactionalStore<Tx> extends Store {
   /**
    * Commits each event unless its key is in the inbox already, or completed and not expired. A key
-   * that a receiver has claimed but not completed gains the body and keeps its lease. Gives the keys that it left out.
+   * that a receiver has claimed but not completed gains the body and keeps its lease.
+   * Gives the keys that it left out, which it may skip if no event `isObserved`.
    */
   enqueue(events: readonly NewEvent[], signal?: AbortSignal): Promise<string[]>;
   /**

@@ -69,8 +69,9 @@ export function eventValues(events: readonly NewEvent[]): (string | Uint8Array)[
   const lines: string[] = [];
   let start = 1;
   for (const { key, queue, orderKey, body, tenant = "", trace = "" } of events) {
-    const position = orderKey === null ? "" : lines.length;
-    lines.push(`${key} ${queue} ${orderKey ?? ""} ${start} ${body.length} ${position} ${tenant} ${trace}`);
+    const isShort = orderKey === null && tenant === "" && trace === "";
+    const rest = isShort ? "" : ` \t${lines.length} ${tenant} ${trace}`;
+    lines.push(`${key} ${queue} ${orderKey ?? ""} ${start} ${body.length}${rest}`);
     start += body.length;
   }
   return [lines.sort().join("\n"), String(events.length), Buffer.concat(events.map(({ body }) => body))];

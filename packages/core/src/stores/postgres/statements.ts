@@ -23,7 +23,8 @@ function statementsFor(s: string) {
     listState: `SELECT key, value FROM ${s}.state
       WHERE key >= $1 AND key < $2 AND key > $3 AND ${current} ORDER BY key LIMIT $4::text::int`,
     writeState: `SELECT ${s}.write_state(${parameters("text[]", "text[]", "text[]", "text[]")})::text WHERE ${uncached}`,
-    enqueue: `CALL ${s}.add_events($1, $2::text::int, $3, '')`,
+    enqueue: `CALL ${s}.enqueue($1, $2, $3)`,
+    enqueueAndTell: `CALL ${s}.enqueue_and_tell($1, $2, $3, '')`,
     take: `SELECT ${s}.take_events(${parameters("text", "text", "float8", "int", "int", "text", "float8", "boolean")})
       WHERE ${s}.assert_current() AND ${uncached}`,
     findEvents: `SELECT json_build_object('key', key, 'status', status, 'attempts', attempts, 'lapses', lapses,
@@ -94,8 +95,9 @@ export function storeOn<Tx>(database: Database<Tx>, limits: TransactionLimits): 
       (await database.value(sql.writeState, stateValues(writes), signal)) === "true",
 
     async enqueue(events, signal) {
-      const known = await database.value(sql.enqueue, eventValues(events), signal);
-      return known === "" ? [] : known.split(" ");
+      const text = events.some(({ isObserved }) => isObserved) ? sql.enqueueAndTell : sql.enqueue;
+      const known = await database.value(text, eventValues(events), signal);
+      return known ? known.split(" ") : [];
     },
     async take({ queue, token, leaseMs, limit, perKey = 1 }, signal) {
       const cursor = cursors.get(queue) ?? new QueueCursor();

@@ -21,7 +21,8 @@ export class Database<Tx> {
   }
 
   async read<T>(task: (now: number) => T): Promise<T> {
-    await this.#ready();
+    const migrating = this.#ready();
+    if (migrating) await migrating;
     return this.#whenFree(() => task(this.#now()));
   }
 

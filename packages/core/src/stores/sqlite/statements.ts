@@ -99,26 +99,15 @@ export function enqueue(
   { key, queue, body, orderKey, tenant, trace }: NewEvent,
   now: number,
 ): boolean {
-  const stored = db.run(
-    `INSERT INTO hooks_claims (key, status, due_at, received_at, queue, order_key, body, tenant, trace)
-     VALUES (?, 'pending', ?, ?, ?, ?, ?, ?, ?)
-     ON CONFLICT (key) DO UPDATE SET queue = excluded.queue, body = excluded.body,
-       tenant = excluded.tenant, trace = excluded.trace,
-       received_at = excluded.received_at, attempts = 0, lapses = 0,
-       status = iif(status = 'running', status, 'pending'),
-       due_at = iif(status = 'running', due_at, excluded.due_at),
-       order_key = iif(status = 'running', NULL, excluded.order_key)
-     WHERE iif(status = 'done', due_at <= excluded.due_at, queue IS NULL)`,
-    key,
-    now,
-    now,
-    queue,
-    orderKey,
-    body,
-    tenant ?? null,
-    trace ?? null,
-  );
-  return stored > 0;
+  const values = [now, now, queue, orderKey, body, tenant ?? null, trace ?? null, key];
+  // Two statements, since an upsert would pay for the table's trigger at every new event.
+  const insert = `INSERT OR IGNORE INTO hooks_claims (status, due_at, received_at, queue, order_key, body, tenant, trace, key)
+    VALUES ('pending', ?, ?, ?, ?, ?, ?, ?, ?)`;
+  const takeOver = `UPDATE hooks_claims SET due_at = iif(status = 'running', due_at, ?), received_at = ?, queue = ?,
+      order_key = iif(status = 'running', NULL, ?), body = ?, tenant = ?, trace = ?, attempts = 0, lapses = 0,
+      status = iif(status = 'running', status, 'pending')
+    WHERE key = ? AND iif(status = 'done', due_at <= ?, queue IS NULL)`;
+  return db.run(insert, ...values) > 0 || db.run(takeOver, ...values, now) > 0;
 }
 
 export function editEvent(db: Db, key: string, edit: EventEdit, now: number): boolean {

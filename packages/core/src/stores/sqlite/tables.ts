@@ -24,11 +24,11 @@ CREATE INDEX hooks_claims_expiring ON hooks_claims (due_at) WHERE ${EXPIRING};
 CREATE INDEX hooks_claims_line ON hooks_claims (order_key, status, received_at) WHERE order_key IS NOT NULL;
 CREATE TABLE hooks_state (key TEXT NOT NULL PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;`;
 
-// No row is rewritten, and the index costs one read of the table.
+// No row is rewritten, and the index costs one read of the table. Its cheap condition comes first, for each insert tests it.
 const ADD_TENANTS_AND_TRACES = `
 ALTER TABLE hooks_claims ADD tenant TEXT;
 ALTER TABLE hooks_claims ADD trace TEXT;
-CREATE INDEX hooks_claims_tenant ON hooks_claims (queue, tenant, due_at) WHERE ${OPEN} AND tenant IS NOT NULL;`;
+CREATE INDEX hooks_claims_tenant ON hooks_claims (queue, tenant, due_at) WHERE tenant IS NOT NULL AND ${OPEN};`;
 
 /** Each takes the tables to the next version, and must leave them usable by the release before. */
 const TABLE_MIGRATIONS = [CREATE, ADD_TENANTS_AND_TRACES];

@@ -15,7 +15,9 @@ export function queueOf({ store, key }: Fixture<Inbox>) {
     queue,
     take,
     put: (name: string, orderKey?: string, body = toBytes(`body of ${name}`)) =>
-      store.enqueue([{ key: key(name), queue, body, orderKey: orderKey ? `${queue}/${orderKey}` : null }]),
+      store.enqueue([
+        { key: key(name), queue, body, orderKey: orderKey ? `${queue}/${orderKey}` : null, isObserved: true },
+      ]),
     names: async (events: Promise<{ key: string }[]>) => (await events).map(nameOf).sort(),
     find: (query: Partial<EventQuery> = {}) => store.findEvents({ queue, after: "", limit: 100, ...query }),
     async counts() {
@@ -57,8 +59,21 @@ export const inboxChecks: Checks<Inbox> = {
     ]);
     const completed = await Promise.all(names.map((name) => store.isCompleted(key(name))));
     same(completed, [true, false, false, false], "which keys are completed");
-    const events = names.map((name) => ({ key: key(name), queue, body: toBytes("{}"), orderKey: null }));
+    const events = names.map((name) => ({
+      key: key(name),
+      queue,
+      body: toBytes("{}"),
+      orderKey: null,
+      isObserved: true,
+    }));
     same((await store.enqueue(events)).sort(), [key("done"), key("held")], "the keys left out");
+    await store.enqueue(
+      [...events, { key: key("last"), queue, body: toBytes("{}"), orderKey: null }].map((event) => ({
+        ...event,
+        isObserved: false,
+      })),
+    );
+    same((await take("u")).length, 3, "events due after the same again, unobserved");
   },
 
   async "pending events are found, those behind a running key included"(fixture) {
@@ -75,7 +90,13 @@ export const inboxChecks: Checks<Inbox> = {
   async "racing writers and takers hand each event out once"(fixture) {
     const { store, other, key } = fixture;
     const { queue, take, names } = queueOf(fixture);
-    const events = range(60).map((n) => ({ key: key(`${n}`), queue, body: toBytes("{}"), orderKey: null }));
+    const events = range(60).map((n) => ({
+      key: key(`${n}`),
+      queue,
+      body: toBytes("{}"),
+      orderKey: null,
+      isObserved: true,
+    }));
     const leftOut = await Promise.all(
       range(6).map((n) => (n % 2 ? store.enqueue(events) : other.enqueue(events.toReversed()))),
     );

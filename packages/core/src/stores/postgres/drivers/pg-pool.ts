@@ -37,6 +37,8 @@ interface ClientInternals {
 }
 
 interface PoolInternals {
+  idleCount?: number;
+  waitingCount?: number;
   _clients?: ClientInternals[];
   on(event: "connect" | "release", listener: (...values: object[]) => void): unknown;
 }
@@ -97,6 +99,8 @@ export class PoolHealth<Client extends PostgresClient> {
   }
 
   #connect(): Promise<Client> {
+    const { idleCount = 0, waitingCount = 0 } = this.#pool as unknown as PoolInternals;
+    if (idleCount > waitingCount) return this.#pool.connect();
     return new Promise((resolve, reject) => {
       const fail = (error: unknown): void => {
         clearInterval(checks);

@@ -11,6 +11,7 @@ export interface SqliteDatabase {
 interface Statement {
   run(...values: unknown[]): { changes: number | bigint };
   all(...values: unknown[]): unknown[];
+  get(): unknown;
 }
 
 const FULL = 2;
@@ -28,12 +29,15 @@ export function fromDatabase<Db extends SqliteDatabase>(db: Db): SqliteDriver<Db
   let isInTransaction = false;
 
   function prepared(sql: string): Statement {
-    if (!statements.has(sql)) statements.set(sql, db.prepare(sql) as Statement);
-    return statements.get(sql) as Statement;
+    let statement = statements.get(sql);
+    if (statement === undefined) {
+      statement = db.prepare(sql) as Statement;
+      statements.set(sql, statement);
+    }
+    return statement;
   }
 
-  const setting = (name: string): number =>
-    Number(Object.values(prepared(`PRAGMA ${name}`).all()[0] as object)[0]);
+  const setting = (pragma: string): number => Number(Object.values(prepared(pragma).get() as object)[0]);
 
   function atomically<T>(begin: string, task: () => T, commit: string, rollBack: () => void): T {
     prepared(begin).run();
@@ -57,7 +61,7 @@ export function fromDatabase<Db extends SqliteDatabase>(db: Db): SqliteDriver<Db
 
   /** The client's own waiting would block the event loop. What the application has set is put back afterwards. */
   function outermost<T>(task: () => T): T {
-    let restore = `PRAGMA busy_timeout = ${setting("busy_timeout")}`;
+    let restore = `PRAGMA busy_timeout = ${setting("PRAGMA busy_timeout")}`;
     db.exec("PRAGMA busy_timeout = 0");
     try {
       if (!isConfigured) {
@@ -67,7 +71,7 @@ export function fromDatabase<Db extends SqliteDatabase>(db: Db): SqliteDriver<Db
         );
         isConfigured = true;
       }
-      const synchronous = setting("synchronous");
+      const synchronous = setting("PRAGMA synchronous");
       if (synchronous < FULL) {
         db.exec("PRAGMA synchronous = FULL");
         restore += `; PRAGMA synchronous = ${synchronous}`;
