@@ -20,7 +20,7 @@ export type { CatchUp, PositionOptions } from "./catch-up/catch-up";
 export type { CheckedFact, CheckReport } from "./check/checklist";
 export { HooksError, type HooksErrorCode, type HooksErrorFields } from "./errors/hooks-error";
 export { permanent } from "./errors/permanent";
-export { type RedactedError, redactError } from "./errors/redact";
+export { type ErrorSummary, type RedactedError, redactError } from "./errors/redact";
 export type { ErrorContext, OnError } from "./errors/report";
 export type { ClientOptions, TokenSource } from "./http/api";
 export type { Fetch } from "./http/fetch";

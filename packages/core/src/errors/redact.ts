@@ -1,15 +1,19 @@
 import { HooksError, propertyOf, safeProperty } from "./hooks-error";
 
-/** What may be shown of an error, as plain data. */
-export interface RedactedError {
+/** What an observer is told of an error. It has no message, since even some of ours name a subject. */
+export interface ErrorSummary {
   /** Its class, such as `HooksError` or `TypeError`. */
   name: string;
   /** Its `code`, if that is one plain word. */
   code?: string;
+  /** Its stack frames, a line each, unless it is a `HooksError`. */
+  stack?: string;
+}
+
+/** What may be logged of an error, as plain data. */
+export interface RedactedError extends ErrorSummary {
   /** Only of a `HooksError`. Another error's message may quote a payload. */
   message?: string;
-  /** Of any other error, its stack frames, a line each. */
-  stack?: string;
 }
 
 function stackFrames(error: unknown): string {
@@ -32,7 +36,12 @@ function stackFrames(error: unknown): string {
  * ```
  */
 export function redactError(error: unknown): RedactedError {
-  if (error instanceof HooksError) return { name: "HooksError", code: error.code, message: error.message };
+  const summary = summarizeError(error);
+  return error instanceof HooksError ? { ...summary, message: error.message } : summary;
+}
+
+export function summarizeError(error: unknown): ErrorSummary {
+  if (error instanceof HooksError) return { name: "HooksError", code: error.code };
   const code = safeProperty(error, "code");
   const stack = stackFrames(error);
   return {

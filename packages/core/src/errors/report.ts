@@ -1,6 +1,6 @@
 import type { Audience } from "../observe/audience";
 import { errorLabel, HooksError } from "./hooks-error";
-import { redactError } from "./redact";
+import { redactError, summarizeError } from "./redact";
 
 /** Where an error came from. */
 export interface ErrorContext {
@@ -55,7 +55,7 @@ export function reporter(name: string, onError?: OnError, audience?: Audience): 
   const log = throttledLog();
   return async (error, where) => {
     const context = { ...where, name };
-    audience?.tell({ type: "error", ...context, error: redactError(error) });
+    audience?.tell({ type: "error", ...context, error: summarizeError(error) });
     try {
       await (onError ?? log)(error, context);
     } catch (failure) {

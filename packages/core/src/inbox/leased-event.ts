@@ -1,5 +1,5 @@
 import { HooksError } from "../errors/hooks-error";
-import { redactError } from "../errors/redact";
+import { summarizeError } from "../errors/redact";
 import { type Ending, type Lease, leaseLost } from "../idempotency/lease";
 import type { WorkEvent } from "../observe/observer";
 import { reportIfUnrecognized } from "../receive/unrecognized";
@@ -51,7 +51,7 @@ export class LeasedEvent<Event extends WebhookEvent> {
     this.#queue.audience?.tell({
       type: "retried",
       ...this.#about(),
-      error: redactError(error),
+      error: summarizeError(error),
       delayMs: afterMs,
     });
   }
@@ -93,7 +93,7 @@ export class LeasedEvent<Event extends WebhookEvent> {
 
   async #makeDeadLetter(cause: unknown): Promise<void> {
     if (!(await this.#end({ to: "dead", afterMs: 0, error: storedError(cause) }))) return;
-    this.#queue.audience?.tell({ type: "dead", ...this.#about(), error: redactError(cause) });
+    this.#queue.audience?.tell({ type: "dead", ...this.#about(), error: summarizeError(cause) });
     const message = `An event is a dead letter after ${this.taken.attempts} attempts. Find it with \`inbox.list()\`, then replay or discard it.`;
     this.#queue.report(new HooksError("dead_letter", message), { kind: "dead_letter", ...this.identity });
   }

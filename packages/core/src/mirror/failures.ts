@@ -1,6 +1,7 @@
 import { errorLabel, HooksError } from "../errors/hooks-error";
 import { safeSummary } from "../errors/report";
 import { isUrgent } from "./admission";
+import { tellFailed } from "./facts";
 import { backoffMs, type Plan } from "./plan";
 import type { Entry, Failure, Queue } from "./queue";
 import type { Settings } from "./settings";
@@ -56,18 +57,13 @@ function concernsEveryRequest(error: unknown): boolean {
 
 /** Records failures, chooses when to retry, and pauses the mirror when everything fails. */
 export class Failures {
-  readonly #settings: Pick<Settings<unknown>, "now" | "intervalMs">;
+  readonly #settings: Settings<unknown>;
   readonly #plan: Plan;
   readonly #queue: Queue;
   readonly #onError: OnTurnError;
   readonly #inARow = { read: 0, write: 0 };
 
-  constructor(
-    settings: Pick<Settings<unknown>, "now" | "intervalMs">,
-    plan: Plan,
-    queue: Queue,
-    onError: OnTurnError,
-  ) {
+  constructor(settings: Settings<unknown>, plan: Plan, queue: Queue, onError: OnTurnError) {
     this.#settings = settings;
     this.#plan = plan;
     this.#queue = queue;
@@ -106,6 +102,7 @@ export class Failures {
       dueAt: now + backoffMs(attempts, longestMs),
       failure: { attempts, since: before?.since ?? now, ...codeAndMessage(error), setAside },
     });
+    tellFailed(this.#settings, entry, attempts, error);
 
     const kind = refused ? "write" : "read";
     // What failed before is no news, or a few broken rows would keep the rest paused.

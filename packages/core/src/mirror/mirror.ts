@@ -20,7 +20,7 @@ import {
 } from "./settings";
 import { readStatus } from "./status";
 import { Turn, type TurnOptions } from "./turn";
-import type { Mirror, MirrorOptions, SyncResult } from "./types";
+import type { Mirror, MirrorOptions, MirrorStatus, SyncResult } from "./types";
 import { wakeWrites } from "./wakes";
 import { RETRY_BUSY_MS, withLease } from "./with-lease";
 
@@ -71,8 +71,8 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
   const shared = sharedSettings(options);
   const target = options.apply ? { apply: options.apply } : { send: options.send };
   const settings: Settings<Change> = { ...shared, source, target };
-  const { store, name, now, intervalMs } = settings;
-  const report = reporter(name, options.onError);
+  const { store, name, now, intervalMs, audience } = settings;
+  const report = reporter(name, options.onError, audience);
   const onError = (error: unknown): void => report(error, { kind: "mirror" });
   const budget = budgetFor(settings);
   const home = new Home(store, ["mirror", name], source.identity, (root) => rankOf(store, layoutOf(root)));
@@ -80,12 +80,18 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
   const listeners = new Set<() => void>();
   let found: Roots | undefined;
   let findAgainAt = 0;
+  const watch = (): (() => void) | undefined => audience?.watch({ type: "mirror", name, status });
+  let stopWatching = watch();
 
   async function locate(how: "find" | "open"): Promise<Roots> {
     if (found) return found;
     const roots = await home[how]();
     if (home.isKnown) found = roots;
     return roots;
+  }
+
+  async function status(): Promise<MirrorStatus> {
+    return readStatus(settings, layoutOf((await locate("find")).root), source);
   }
 
   function asWriter<Result>(
@@ -105,6 +111,7 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
     how: Omit<TurnOptions, "budget">,
     isStuck = (): boolean => false,
   ): Promise<SyncResult & { layout: Layout }> {
+    stopWatching ??= watch();
     if (Date.now() >= findAgainAt) found = undefined;
     if (found === undefined) findAgainAt = Date.now() + FIND_AGAIN_AFTER_MS;
     const roots = await locate("open");
@@ -201,7 +208,7 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
       listeners.delete(sleeper.wake);
     },
 
-    status: async () => readStatus(settings, layoutOf((await locate("find")).root), source),
+    status,
 
     async forget(extent = {}) {
       refuseUnknownOptions("forget", extent, { everything: true });
@@ -210,6 +217,9 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
       const result = await asWriter(layout, async (lease) => {
         if (extent.everything) {
           for (const root of [...roots.others, roots.root]) await erase(store, layoutOf(root));
+          // A tenant that has left must not raise alerts as a stale copy.
+          stopWatching?.();
+          stopWatching = undefined;
         } else if ((await store.listState(roots.root, "", 1)).length > 0) {
           await takeOverOthers(roots, lease);
           await startAgain(store, layout, lease, source);

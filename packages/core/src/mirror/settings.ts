@@ -1,8 +1,10 @@
 import { DEFAULT_LEASE_MS } from "../idempotency/lease";
+import { Audience } from "../observe/audience";
 import type { OptionNames } from "../options/names";
 import { assertOption, nonBlank, wholeNumber } from "../options/values";
 import { type WrappedStore, wrapStore } from "../store/wrapper";
 import { Budget } from "./budget";
+import type { MirrorMember } from "./group/types";
 import type { MirrorSource } from "./source";
 import type { Target } from "./target";
 import type { SharedMirrorOptions } from "./types";
@@ -16,12 +18,15 @@ export interface SharedSettings {
   compareIntervalMs: number;
   checkShare: number;
   leaseMs: number;
+  audience: Audience | undefined;
 }
 
 /** All that is needed to keep one copy. */
 export interface Settings<Change> extends SharedSettings {
   source: MirrorSource<Change, never>;
   target: Target<Change>;
+  /** In a group, whose copy it is. */
+  member?: MirrorMember;
 }
 
 export const SHARED_OPTIONS: OptionNames<
@@ -37,6 +42,7 @@ export const SHARED_OPTIONS: OptionNames<
   checkShare: true,
   leaseMs: true,
   onError: true,
+  observer: true,
   now: true,
 };
 
@@ -56,9 +62,11 @@ export function sharedSettings<Tx>(
     typeof checkShare === "number" && checkShare >= 0.01 && checkShare <= 0.8,
     "`checkShare` must be a number from 0.01 to 0.8.",
   );
+  const name = nonBlank("name", options.name);
   return {
     store,
-    name: nonBlank("name", options.name),
+    name,
+    audience: Audience.of(options.observer, name),
     now,
     checkShare,
     intervalMs: wholeNumber("intervalMs", options.intervalMs ?? 300_000),

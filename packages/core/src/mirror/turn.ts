@@ -7,6 +7,7 @@ import { nextTurn } from "../time/event-loop";
 import { Sleeper } from "../time/sleeper";
 import { Admission, isUrgent } from "./admission";
 import type { Budget } from "./budget";
+import { observeTask, tellFinished } from "./facts";
 import type { OnTurnError } from "./failures";
 import { type Lane, Lanes } from "./lanes";
 import type { Layout } from "./layout";
@@ -230,33 +231,39 @@ export class Turn<Change> {
 
   /** Runs a task until it ends, fails or gives way. */
   async #drive(lane: Lane): Promise<void> {
-    const { source, now, intervalMs, compareIntervalMs } = this.#settings;
-    const { writer } = this;
-    let nextCheckAt = now() + Math.min(intervalMs, compareIntervalMs);
-    let stopped = false;
     try {
-      for await (const step of source.read(lane.entry.task, this.#contextFor(lane))) {
-        if (stopped) throw lane.signal.reason;
-        lane.writing = true;
-        await writer.write(step, lane);
-        if (step.problem) writer.failures.report(step.problem);
-        nextCheckAt = step.nextCheckAt ?? nextCheckAt;
-        lane.steps++;
-        if (++this.progress % STEPS_BETWEEN_PAUSES === 0) await nextTurn();
-        lane.writing = false;
-        // A source that has nothing more to read ends in spite of this, and so is not started again.
-        if (lane.givingWay) lane.stop();
-        stopped = lane.signal.aborted;
-        this.#wake();
-      }
+      const nextCheckAt = await observeTask(this.#settings, lane, () => this.#readAndWrite(lane));
       this.#finish(lane.entry, nextCheckAt);
-      if (this.#admission.hasServed(lane)) writer.failures.succeeded("read");
+      if (this.#admission.hasServed(lane)) this.writer.failures.succeeded("read");
     } catch (error) {
       this.#fail(lane, error);
     } finally {
       this.#lanes.running.delete(lane);
       this.#wake();
     }
+  }
+
+  /** Writes each of a task's steps. Gives when to do it again, if it is the check. */
+  async #readAndWrite(lane: Lane): Promise<number> {
+    const { source, now, intervalMs, compareIntervalMs } = this.#settings;
+    const { writer } = this;
+    let nextCheckAt = now() + Math.min(intervalMs, compareIntervalMs);
+    let stopped = false;
+    for await (const step of source.read(lane.entry.task, this.#contextFor(lane))) {
+      if (stopped) throw lane.signal.reason;
+      lane.writing = true;
+      await writer.write(step, lane);
+      if (step.problem) writer.failures.report(step.problem);
+      nextCheckAt = step.nextCheckAt ?? nextCheckAt;
+      lane.steps++;
+      if (++this.progress % STEPS_BETWEEN_PAUSES === 0) await nextTurn();
+      lane.writing = false;
+      // A source that has nothing more to read ends in spite of this, and so is not started again.
+      if (lane.givingWay) lane.stop();
+      stopped = lane.signal.aborted;
+      this.#wake();
+    }
+    return nextCheckAt;
   }
 
   #finish(entry: Entry, nextCheckAt: number): void {
@@ -275,6 +282,7 @@ export class Turn<Change> {
       // The row has changed again or gone, so the copy never had what earlier reads vouched for.
       if (entry.saved.failure?.setAside) Object.assign(plan, { covered: {}, coveredFrom: now });
       queue.remove(entry.id);
+      tellFinished(this.#settings, entry);
     }
   }
 

@@ -1,4 +1,5 @@
 import type { OnError } from "../errors/report";
+import type { Observers } from "../observe/observer";
 import type { TransactionalStore } from "../store/contract";
 import type { MirrorSource } from "./source";
 
@@ -16,8 +17,10 @@ export interface SharedMirrorOptions<Tx> {
   checkShare?: number;
   /** How long the writer's lease outlives a process that died. Default: 20 seconds. */
   leaseMs?: number;
-  /** Hears of the errors that the mirror goes on after. */
+  /** Hears of the errors that the mirror goes on after. Default: a redacted line on `console.error`. */
   onError?: OnError;
+  /** Hears of applied changes, deletions and failures, and can wrap each read. Default: none. */
+  observer?: Observers;
   /** The clock for the schedule. Positions come from the provider's. Default: `Date.now`. */
   now?: () => number;
 }

@@ -5,7 +5,8 @@ import { type Lease, leaseLost } from "../idempotency/lease";
 import type { StateWrite } from "../store/contract";
 import { encodeKey } from "../store/keys";
 import { DueHeap } from "../time/due-heap";
-import { Copy } from "./copy";
+import { Copy, type Difference } from "./copy";
+import { appliedFact } from "./facts";
 import { Failures, type OnTurnError, summaryOf } from "./failures";
 import type { Layout } from "./layout";
 import { later, type Plan } from "./plan";
@@ -129,15 +130,26 @@ export class Writer<Change> {
 
   /** Passes a delete for each row that the copy holds, and gives their number. */
   async removeAllRows(): Promise<number> {
-    const { source, target } = this.#settings;
+    const { source } = this.#settings;
     for await (const { rows } of this.copy.unseen([], Infinity)) {
       const difference = await this.copy.differenceOf({
         changes: rows.map(({ row }) => source.removalOf(row)),
       });
-      await deliver(target, this.#lease, this.lost, difference, difference.writes);
+      await this.#deliver("deletion", difference, difference.writes);
       this.applied += difference.changes.length;
     }
     return this.applied;
+  }
+
+  async #deliver(
+    priority: Priority,
+    difference: Difference<Change>,
+    writes: readonly StateWrite[],
+  ): Promise<void> {
+    const { target, audience } = this.#settings;
+    const applied = appliedFact(this.#settings, priority, difference.changes);
+    await deliver(target, this.#lease, this.lost, difference, writes);
+    if (applied) audience?.tell(applied);
   }
 
   async #narrowDown(changes: Change[], refusal: Refusal, author: Author): Promise<void> {
@@ -171,7 +183,7 @@ export class Writer<Change> {
 
   async #commitStep(step: MirrorStep<Change>, author: Author): Promise<void> {
     if (author.overtaken) throw author.signal.reason;
-    const { source, target, now } = this.#settings;
+    const { source, now } = this.#settings;
     const { plan, queue } = this;
     const difference = await this.copy.differenceOf(step);
     const count = difference.changes.length;
@@ -193,7 +205,7 @@ export class Writer<Change> {
 
     const { writes, done } = this.#bookkeeping(update, added, outdated);
     const state = [...saved].map(([key, value]) => ({ key, value }));
-    await deliver(target, this.#lease, this.lost, difference, [...difference.writes, ...state, ...writes]);
+    await this.#deliver(author.priority, difference, [...difference.writes, ...state, ...writes]);
     done();
     if (count === 0) return;
     this.applied += count;

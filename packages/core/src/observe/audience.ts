@@ -1,4 +1,4 @@
-import { type RedactedError, redactError } from "../errors/redact";
+import { type ErrorSummary, summarizeError } from "../errors/redact";
 import { throttledLog } from "../errors/report";
 import { assertOption } from "../options/values";
 import type { Fact } from "./facts";
@@ -7,7 +7,7 @@ import type { Observer, Observers, Watched, Work } from "./observer";
 const METHODS = ["onFact", "wrap", "watch"] as const;
 const STORABLE_TRACE = /^[!-~]{1,512}$/;
 
-type Ending = Promise<RedactedError | undefined>;
+type Ending = Promise<ErrorSummary | undefined>;
 
 const succeeded = (): undefined => undefined;
 
@@ -70,8 +70,8 @@ export class Audience {
       const observer = this.#wrappers[depth];
       if (observer === undefined) {
         result = start(task, trace);
-        if (outcome) return outcome.then(({ failed, error }) => (failed ? redactError(error) : undefined));
-        return result.then(succeeded, redactError);
+        if (outcome) return outcome.then(({ failed, error }) => (failed ? summarizeError(error) : undefined));
+        return result.then(succeeded, summarizeError);
       }
       let ending: Ending | undefined;
       const run = (own?: string): Ending => {

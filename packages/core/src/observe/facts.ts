@@ -1,4 +1,4 @@
-import type { RedactedError } from "../errors/redact";
+import type { ErrorSummary } from "../errors/redact";
 import type { ErrorContext } from "../errors/report";
 
 /** Which event a fact is about. */
@@ -60,7 +60,7 @@ export interface FailedAttemptFact extends EventIdentity {
   /** Which attempt it was, from 1. */
   attempt: number;
   /** The failure. */
-  error: RedactedError;
+  error: ErrorSummary;
   /** With `retried`, the wait before the next attempt. */
   delayMs?: number;
 }
@@ -78,7 +78,7 @@ export interface ErrorFact extends ErrorContext {
   /** Tells the facts apart. */
   type: "error";
   /** What may be shown of it. */
-  error: RedactedError;
+  error: ErrorSummary;
 }
 
 /** One try of a request to a provider's API has ended. It has no URL, since paths name patients and rows. */
@@ -109,13 +109,58 @@ export interface WaitFact {
   durationMs: number;
 }
 
-/** Something that has happened. No fact holds a payload, a secret, a subject or the message of an error of yours. */
+/** Which mirror a fact is about, and for which class of its work. */
+export interface MirrorIdentity {
+  /** The name of the mirror or group. */
+  name: string;
+  /** In a group, the member's tenant. */
+  scope?: string | undefined;
+  /** In a group, the member's `id`. */
+  sourceId?: string | undefined;
+  /** A deletion request, an ended consent, the search for either, a read after an event, a first load or a check. */
+  priority: "deletion" | "revocation" | "search" | "event" | "load" | "check";
+}
+
+/** A mirror has committed a step that had changes. */
+export interface AppliedFact extends MirrorIdentity {
+  /** Tells the facts apart. */
+  type: "applied";
+  /** Rows added or changed. */
+  upserts: number;
+  /** Rows deleted one by one. */
+  deletes: number;
+  /** Changes that delete a whole group of rows, such as a subject's. */
+  drops: number;
+}
+
+/** A mirror has finished with a deletion request, or with the end of a consent. */
+export interface DeletionFact extends MirrorIdentity {
+  /** Tells the facts apart. */
+  type: "deletion_applied";
+  /** The time since the mirror learnt of it. */
+  ageMs: number;
+}
+
+/** A mirror's read or write failed, and will be tried again. `status()` says what it was about. */
+export interface TaskFailureFact extends MirrorIdentity {
+  /** Tells the facts apart. */
+  type: "task_failed";
+  /** Its failures in a row. */
+  attempt: number;
+  /** The failure. */
+  error: ErrorSummary;
+}
+
+/** Something that has happened. No fact holds a payload, a secret, a subject or the message of an error. */
 export type Fact =
   | DeliveryFact
   | RefusalFact
   | HandledFact
   | FailedAttemptFact
   | OperatorFact
+  | AppliedFact
+  | DeletionFact
+  | TaskFailureFact
   | ErrorFact
   | RequestFact
   | WaitFact;

@@ -1,6 +1,8 @@
-import type { RedactedError } from "../errors/redact";
+import type { ErrorSummary } from "../errors/redact";
 import type { InboxStatus } from "../inbox/held-events";
-import type { EventIdentity, Fact } from "./facts";
+import type { MirrorGroupStatus } from "../mirror/group/types";
+import type { MirrorStatus } from "../mirror/types";
+import type { EventIdentity, Fact, MirrorIdentity } from "./facts";
 
 /** An event that some work is for. */
 export interface WorkEvent extends EventIdentity {
@@ -34,18 +36,28 @@ export interface RequestWork {
   origin: string;
 }
 
-/** Something that takes time, which an observer can wrap. */
-export type Work = EventWork | RequestWork;
+/** A mirror makes one read, and writes what it finds. */
+export interface MirrorWork extends MirrorIdentity {
+  /** Tells the kinds of work apart. */
+  type: "mirror";
+}
 
-/** An inbox that an observer can ask for its status. */
-export type Watched = {
+/** Something that takes time, which an observer can wrap. */
+export type Work = EventWork | MirrorWork | RequestWork;
+
+/** Something that an observer can ask for its status. */
+export interface WatchedAs<Type, Status> {
   /** What it is. */
-  type: "inbox";
+  type: Type;
   /** Its name. */
   name: string;
-  /** Reads the store. */
-  status(): Promise<InboxStatus>;
-};
+  /** Reads the store. Unlike a fact, a mirror's status can name subjects. */
+  status(): Promise<Status>;
+}
+
+/** An inbox, a mirror or a group. A group's status lists up to 1,000 members. */
+export type Watched =
+  WatchedAs<"inbox", InboxStatus> | WatchedAs<"mirror", MirrorStatus> | WatchedAs<"group", MirrorGroupStatus>;
 
 /**
  * Hears what endpoints, mirrors and clients do, for logs, audit trails, metrics and traces. Nothing waits for an
@@ -67,8 +79,11 @@ export interface Observer {
    * failure if it had one. For `enqueue` it takes a `trace` to store with the event, of up to 512 printable ASCII
    * characters with no spaces.
    */
-  wrap?(work: Work, run: (trace?: string) => Promise<RedactedError | undefined>): unknown;
-  /** Called when an inbox or a mirror is made. A function that it returns is called when an inbox is closed. */
+  wrap?(work: Work, run: (trace?: string) => Promise<ErrorSummary | undefined>): unknown;
+  /**
+   * Called when an inbox, a mirror or a group is made. A function that it returns is called when an inbox is
+   * closed, or a mirror has forgotten everything.
+   */
   watch?(watched: Watched): unknown;
 }
 

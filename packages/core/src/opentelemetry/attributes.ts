@@ -1,5 +1,5 @@
 import type { Attributes } from "@opentelemetry/api";
-import type { RedactedError } from "../errors/redact";
+import type { ErrorSummary } from "../errors/redact";
 import type { EventWork } from "../observe/observer";
 
 export const SCOPE = "@hooks/core";
@@ -18,6 +18,6 @@ export function messagingAttributes(work: EventWork): Attributes {
 }
 
 /** For a metric's label. Our codes are a closed list, but other errors can have any name and code. */
-export function boundedErrorType({ code, message }: RedactedError): string {
-  return message !== undefined && code !== undefined ? code : "_OTHER";
+export function boundedErrorType({ name, code }: ErrorSummary): string {
+  return name === "HooksError" && code !== undefined ? code : "_OTHER";
 }

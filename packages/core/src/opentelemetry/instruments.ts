@@ -1,5 +1,5 @@
 import type { Attributes, Counter, Histogram, MeterProvider } from "@opentelemetry/api";
-import type { RedactedError } from "../errors/redact";
+import type { ErrorSummary } from "../errors/redact";
 import type { Fact } from "../observe/facts";
 import type { Work } from "../observe/observer";
 import { boundedErrorType, messagingAttributes, SCOPE } from "./attributes";
@@ -19,6 +19,9 @@ export class Instruments {
   readonly #errors: Counter;
   readonly #consumed: Counter;
   readonly #waits: Counter;
+  readonly #changes: Counter;
+  readonly #failures: Counter;
+  readonly #deletions: Histogram;
   readonly #sending: Histogram;
   readonly #processing: Histogram;
   readonly #age: Histogram;
@@ -45,6 +48,17 @@ export class Instruments {
     this.#errors = counter("hooks.errors", "{error}", "Errors passed to onError.");
     this.#consumed = counter("messaging.client.consumed.messages", "{message}", "Events given to a handler.");
     this.#waits = counter("hooks.api.wait.time", "s", "Time that API requests waited.");
+    this.#changes = counter("hooks.mirror.changes", "{change}", "Changes that mirrors applied.");
+    this.#failures = counter(
+      "hooks.mirror.failures",
+      "{failure}",
+      "Reads and writes of mirrors that failed.",
+    );
+    this.#deletions = seconds(
+      "hooks.mirror.deletion.duration",
+      "Time to apply a deletion or ended consent.",
+      AGES,
+    );
     this.#sending = seconds("messaging.client.operation.duration", "Time to commit a delivery to the inbox.");
     this.#processing = seconds("messaging.process.duration", "Time in a handler.");
     this.#age = seconds("hooks.inbox.handled_age", "Time from storing an event to completing it.", AGES);
@@ -69,6 +83,25 @@ export class Instruments {
           "error.type": boundedErrorType(fact.error),
         });
         break;
+      case "applied":
+        for (const effect of ["upsert", "delete", "drop"] as const) {
+          this.#changes.add(fact[`${effect}s`], {
+            ...labels,
+            "hooks.priority": fact.priority,
+            "hooks.effect": effect,
+          });
+        }
+        break;
+      case "deletion_applied":
+        this.#deletions.record(fact.ageMs / 1000, { ...labels, "hooks.priority": fact.priority });
+        break;
+      case "task_failed":
+        this.#failures.add(1, {
+          ...labels,
+          "hooks.priority": fact.priority,
+          "error.type": boundedErrorType(fact.error),
+        });
+        break;
       case "wait":
         this.#waits.add(fact.durationMs / 1000, { ...labels, "hooks.reason": fact.reason });
         break;
@@ -87,7 +120,7 @@ export class Instruments {
     }
   }
 
-  time(work: Work, error: RedactedError | undefined, seconds: number): void {
+  time(work: Work, error: ErrorSummary | undefined, seconds: number): void {
     if (!("events" in work)) return;
     const labels = messagingAttributes(work);
     if (work.type !== "enqueue") this.#consumed.add(work.events.length, labels);

@@ -9,7 +9,7 @@ import {
   type Tracer,
   trace,
 } from "@opentelemetry/api";
-import type { RedactedError } from "../errors/redact";
+import type { ErrorSummary } from "../errors/redact";
 import type { EventWork, Work, WorkEvent } from "../observe/observer";
 import { messagingAttributes, operationOf } from "./attributes";
 
@@ -59,6 +59,17 @@ function startEventSpan(tracer: Tracer, work: EventWork): Span {
 }
 
 export function startSpan(tracer: Tracer, work: Work): Span {
+  if (work.type === "mirror") {
+    const { name, priority, scope, sourceId } = work;
+    return tracer.startSpan(`mirror ${name}`, {
+      attributes: {
+        "hooks.name": name,
+        "hooks.priority": priority,
+        ...(scope !== undefined && { "hooks.scope": scope, "hooks.source.id": sourceId }),
+      },
+      root: hasNoLiveParent(),
+    });
+  }
   if (work.type !== "request") return startEventSpan(tracer, work);
   return tracer.startSpan(`${work.method} ${work.name}`, {
     kind: SpanKind.CLIENT,
@@ -77,10 +88,10 @@ export function runInSpan<Result>(span: Span, work: Work, run: (trace?: string) 
 }
 
 /** No exception is recorded, since that would export its message. */
-export function endSpan(span: Span, error: RedactedError | undefined): void {
+export function endSpan(span: Span, error: ErrorSummary | undefined): void {
   if (error) {
     span.setAttribute("error.type", error.code ?? error.name);
-    span.setStatus({ code: SpanStatusCode.ERROR, message: error.message });
+    span.setStatus({ code: SpanStatusCode.ERROR });
   }
   span.end();
 }

@@ -55,8 +55,8 @@ export function createMirrorGroup<Change, Event, Tx>(
   );
   const shared = sharedSettings(options);
   const concurrency = wholeNumber("concurrency", options.concurrency ?? 8, 1, 1000);
-  const { store, name, now, intervalMs, leaseMs } = shared;
-  const report = reporter(name, options.onError);
+  const { store, name, now, intervalMs, leaseMs, audience } = shared;
+  const report = reporter(name, options.onError, audience);
   const directory = new Directory(store, name);
   const members = new Members(shared, directory, settingsFor, report);
   const dispatchers = new Set<Dispatcher>();
@@ -72,7 +72,7 @@ export function createMirrorGroup<Change, Event, Tx>(
     const target: Target<Change> = apply
       ? { apply: withLastArgument(apply, { ...member }) }
       : { send: (changes, context) => send(changes, context, { ...member }) };
-    return { ...shared, source: await sourceOf(member), target };
+    return { ...shared, source: await sourceOf(member), target, member };
   }
 
   function wake(woken: MirrorMember[]): void {
@@ -104,7 +104,7 @@ export function createMirrorGroup<Change, Event, Tx>(
     );
   }
 
-  return {
+  const group: MirrorGroup<Event> = {
     async add(given) {
       const member = checked("add", given);
       // Refuses a name that is too long now, and not in every turn.
@@ -208,4 +208,6 @@ export function createMirrorGroup<Change, Event, Tx>(
       return { ...status, failing, failingCount: 1 };
     },
   };
+  audience?.watch({ type: "group", name, status: () => group.status({ limit: 1000 }) });
+  return group;
 }
