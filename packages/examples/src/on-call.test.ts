@@ -1,4 +1,5 @@
-import { createInbox, createMirror, memoryStore } from "@hooks/core";
+import { readFileSync } from "node:fs";
+import { createInbox, createMirror, createMirrorGroup, memoryStore } from "@hooks/core";
 import { finchnodeClient, finchnodeWebhooks } from "@hooks/finchnode";
 import { finchnodeEvent, finchnodeSimulator, signFinchnode } from "@hooks/finchnode/testing";
 import pg from "pg";
@@ -6,6 +7,7 @@ import { pino } from "pino";
 import { expect, inject, onTestFinished, test, vi } from "vitest";
 import { until } from "../../core/test/support/provider";
 import { uniqueName } from "../../core/test/support/stores";
+import { telemetry } from "../../core/test/support/telemetry";
 import { auditTo, CREATE_AUDIT_TABLE } from "./audit-table";
 import { health } from "./health";
 import { logTo } from "./pino";
@@ -104,4 +106,34 @@ test("the health endpoint names each problem, and is well again once they are me
 
   store.countEvents = fail;
   expect(await problems()).toEqual(["store_unavailable"]);
+});
+
+test("every alert has a metric, and the guides name exactly the metrics that are exported", async () => {
+  const guide = (name) => readFileSync(new URL(`../../../docs/${name}.md`, import.meta.url), "utf8");
+  const rowsUnder = (heading, page) =>
+    page.split(`# ${heading}\n`)[1].split("\n#")[0].match(/^\|.*/gm).slice(2);
+  const metricsIn = (row, column) =>
+    row.split("|")[column].match(/(?<=`)(hooks|messaging)\.[\w.]+/g) ?? [`none: ${row}`];
+  const named = [
+    ...rowsUnder("What to alert on", guide("operate")).flatMap((row) => metricsIn(row, 2)),
+    ...rowsUnder("Metrics", guide("observe")).flatMap((row) => metricsIn(row, 1)),
+  ];
+
+  const { observer, metrics } = telemetry();
+  const finchnode = finchnodeSimulator();
+  const { apiKey, fetch, clock } = finchnode;
+  finchnode.intercept(vi.fn().mockReturnValueOnce(new Response(null, { status: 500 })));
+  const client = finchnodeClient({ apiKey, fetch, clock, observer, baseUrl: "http://localhost/api/v1" });
+  const apply = vi.fn().mockImplementationOnce(fail);
+  const options = { store: memoryStore(), name: "charts", apply, observer, onError() {} };
+  const mirror = createMirror({ ...options, source: client.source() });
+  createMirrorGroup({ ...options, source: () => client.source() });
+  const { inbox, post } = inboxWith({ observer });
+  await post("whsec_forged");
+  await post();
+  await inbox.drain(() => {});
+  await mirror.notify(finchnodeEvent("deletion.requested", { data: { subject: "u_private" } }));
+  await expect(mirror.sync()).rejects.toThrow();
+  await mirror.sync();
+  expect(new Set(named)).toEqual(new Set((await metrics()).map(({ descriptor }) => descriptor.name)));
 });

@@ -1,18 +1,28 @@
 import { inspect } from "node:util";
 import { bottariClient, bottariWebhooks } from "@hooks/bottari";
 import { bottariEvent, signBottari } from "@hooks/bottari/testing";
-import { createInbox, createMirror, createReceiver, memoryStore } from "@hooks/core";
+import {
+  createInbox,
+  createMirror,
+  createMirrorGroup,
+  createReceiver,
+  inBatches,
+  memoryStore,
+} from "@hooks/core";
 import { postgresStore } from "@hooks/core/postgres";
 import { serveOnLoopback } from "@hooks/core/testing";
 import { finchnodeClient, finchnodeWebhooks } from "@hooks/finchnode";
-import { finchnodeEvent, signFinchnode } from "@hooks/finchnode/testing";
+import { finchnodeEvent, finchnodeSimulator, signFinchnode } from "@hooks/finchnode/testing";
 import { afterEach, beforeEach, describe, expect, inject, onTestFinished, test, vi } from "vitest";
 import { openPool, uniqueName } from "../../core/test/support/stores";
+import { telemetry } from "../../core/test/support/telemetry";
 
 // The marker is in every payload, secret and key. All that the SDK shows to the outside goes into `shown`.
 const MARKER = "zzmarkerzz";
 const secret = `whsec_${MARKER}`;
 let shown = [];
+let observer = [];
+let exported = telemetry();
 const show = (value) => shown.push(inspect(value, { depth: 20, showHidden: true, getters: true }));
 const codes = () => [...new Set(shown.join().match(/(?<=code: ')\w+/g))].sort();
 const throwMarker = () => {
@@ -27,10 +37,16 @@ async function force(action) {
 
 beforeEach(() => {
   shown = [];
+  exported = telemetry();
+  const wrap = (work, run) => run().then((failure) => show([work, failure]));
+  observer = [exported.observer, { onFact: show, wrap }];
   vi.spyOn(console, "error").mockImplementation((...line) => show(line));
 });
 
-afterEach(() => {
+afterEach(async () => {
+  for (const { name, attributes, events, links, status } of exported.spans())
+    show({ name, attributes, events, links, status });
+  for (const metric of await exported.metrics()) show(metric);
   vi.restoreAllMocks();
   expect(shown.filter((text) => text.includes(MARKER))).toEqual([]);
 });
@@ -65,7 +81,7 @@ describe.each([
     for (const [source, delivery] of cases) {
       const webhooks = makeWebhooks({ secret: source });
       await force(() => webhooks.verify(delivery));
-      const receiver = createReceiver({ webhooks, store: memoryStore(), handler() {} });
+      const receiver = createReceiver({ webhooks, store: memoryStore(), observer, handler() {} });
       show([webhooks, receiver, await (await receiver.fetch(post(delivery))).text()]);
     }
     await force(() => makeWebhooks({ secret }).verify({ ...good, body: JSON.parse(good.body) }));
@@ -85,15 +101,21 @@ describe.each([
 
   test("failing handlers, scopes and keys, unrecognized events and dead letters", async () => {
     const webhooks = makeWebhooks({ secret });
-    const inbox = createInbox({ webhooks, store: memoryStore(), maxAttempts: 1, key: throwMarker });
+    const inbox = createInbox({ webhooks, store: memoryStore(), observer, maxAttempts: 1, key: throwMarker });
     const endpoints = [
       inbox,
-      createReceiver({ webhooks, store: memoryStore(), handler: throwMarker }),
-      createReceiver({ webhooks, store: memoryStore(), handler: () => Promise.reject(MARKER) }),
-      createReceiver({ webhooks, store: memoryStore(), handler: () => JSON.parse(MARKER) }),
-      createReceiver({ webhooks, store: memoryStore(), handler() {}, scope: throwMarker }),
-      createReceiver({ webhooks, store: memoryStore(), handler() {}, maxBodyBytes: 10 }),
-      createReceiver({ webhooks, store: memoryStore(), handler: throwMarker, onError: throwMarker }),
+      createReceiver({ webhooks, store: memoryStore(), observer, handler: throwMarker }),
+      createReceiver({ webhooks, store: memoryStore(), observer, handler: () => Promise.reject(MARKER) }),
+      createReceiver({ webhooks, store: memoryStore(), observer, handler: () => JSON.parse(MARKER) }),
+      createReceiver({ webhooks, store: memoryStore(), observer, handler() {}, scope: throwMarker }),
+      createReceiver({ webhooks, store: memoryStore(), observer, handler() {}, maxBodyBytes: 10 }),
+      createReceiver({
+        webhooks,
+        store: memoryStore(),
+        observer,
+        handler: throwMarker,
+        onError: throwMarker,
+      }),
     ];
     for (const endpoint of endpoints) {
       for (const sent of [event(), { ...event(), type: MARKER }, { ...event(), id: MARKER.repeat(300) }]) {
@@ -101,6 +123,10 @@ describe.each([
       }
     }
     show([await inbox.drain(throwMarker), await inbox.status()]);
+    await inbox.fetch(post(await sign(event(), { secret })));
+    await inbox.fetch(post(await sign(event(), { secret })));
+    await inbox.drain(inBatches(throwMarker));
+    expect(exported.spans("process").some(({ links }) => links.length === 2)).toBe(true);
     for (const kind of ["handler", "unrecognized", "dead_letter", "refused"])
       expect(shown.join()).toContain(`" ${kind}: `);
   });
@@ -130,7 +156,7 @@ describe.each([
     let answer = throwMarker;
     const server = await serveOnLoopback(() => answer());
     onTestFinished(server.close);
-    const options = { baseUrl: server.url, maxRetries: 0 };
+    const options = { baseUrl: server.url, maxRetries: 0, observer };
     for (const bad of [`${key}\n${key}`, `${key}é`, `"${key}"`, throwMarker])
       await force(() => first(makeClient(bad, options)));
     await force(() => makeClient(key, { baseUrl: `http://user:${MARKER}@localhost` }));
@@ -153,12 +179,14 @@ describe.each([
         source: makeClient(key, options).source(feed),
         store,
         name: "a",
+        observer,
         apply() {},
       });
       show(await mirror.sync().catch((error) => error));
       expect((await mirror.status()).lastError).toBeDefined();
       show([client, client.catchUp(feed), mirror, await mirror.status(), await store.listState("", "", 100)]);
     }
+    expect(await exported.value("hooks.api.request.duration", { "error.type": "401" })).toBeGreaterThan(0);
     expect(codes()).toEqual([
       "api_error",
       "api_unreachable",
@@ -168,4 +196,42 @@ describe.each([
       "rate_limited",
     ]);
   });
+});
+
+test("a subject is in no fact, span or metric of a mirror, a group or their client", async () => {
+  const finchnode = finchnodeSimulator();
+  const { apiKey, fetch, clock } = finchnode;
+  finchnode.deliverTo(() => new Response());
+  const grant = finchnode.grantConsent({ subject: `u_${MARKER}`, categories: ["labs"] });
+  finchnode.putRecord({ subject: grant.subject, category: "labs", record: { name: MARKER } });
+  const client = finchnodeClient({ apiKey, fetch, clock, observer, baseUrl: "http://localhost/api/v1" });
+  const apply = vi.fn();
+  // These errors do name the subject, which is why observers get no messages.
+  const errors = [];
+  const onError = (error) => errors.push(error.message);
+  const options = { store: memoryStore(), now: clock.now, apply, observer, onError };
+  const mirror = createMirror({ ...options, name: "lone", source: client.source() });
+  const group = createMirrorGroup({ ...options, name: "group", source: () => client.source() });
+  await group.add({ scope: "clinic", id: "charts" });
+
+  async function failThenSucceed() {
+    for (const write of [throwMarker, () => {}]) {
+      apply.mockImplementation(write);
+      clock.advance(600_000);
+      await Promise.allSettled([mirror.sync(), group.sync()]);
+      for (const metric of await exported.metrics()) show(metric);
+    }
+  }
+  await failThenSucceed();
+  for (const end of [finchnode.revokeConsent, finchnode.requestDeletion]) {
+    end(grant);
+    const { event } = finchnode.deliveries.at(-1);
+    await Promise.all([mirror.notify(event), group.notify(event, { scope: "clinic" })]);
+    await failThenSucceed();
+  }
+  expect(errors.join()).toContain(grant.subject);
+  for (const type of ["applied", "deletion_applied", "task_failed", "request", "error", "mirror"])
+    expect(shown.join()).toContain(`type: '${type}'`);
+  for (const name of ["mirror lone", "mirror group", "GET finchnode"])
+    expect(exported.spans(name)).not.toEqual([]);
 });

@@ -1,6 +1,9 @@
 import { platform } from "#platform";
 import { parseJson } from "../encoding/json";
 import { errorLabel, HooksError } from "../errors/hooks-error";
+import { Audience } from "../observe/audience";
+import type { WaitFact } from "../observe/facts";
+import type { Observers } from "../observe/observer";
 import type { OptionNames } from "../options/names";
 import { assertOption, cleanCredential, wholeNumber } from "../options/values";
 import type { HttpAnswer } from "../platform/platform";
@@ -28,6 +31,8 @@ export interface ClientOptions {
   maxWaitMs?: number;
   /** The clock for waits. Pass a simulator's to skip them. Default: the system's. */
   clock?: Clock;
+  /** Hears of each try and each wait, and can wrap requests in spans. Default: none. */
+  observer?: Observers;
 }
 
 /** The names of {@link ClientOptions}, for `refuseUnknownOptions`. */
@@ -38,11 +43,12 @@ export const CLIENT_OPTIONS: OptionNames<ClientOptions> = {
   maxRetries: true,
   maxWaitMs: true,
   clock: true,
+  observer: true,
 };
 
 /** What is particular to one provider's API. */
 export interface ApiDefinition extends ClientOptions {
-  /** The provider's name, for messages. */
+  /** The provider's name, for messages, and in lower case for observers. */
   provider: string;
   /** Where the API is. */
   baseUrl: string;
@@ -129,15 +135,22 @@ function encodeSegment(segment: string): string {
   return encodeURIComponent(segment);
 }
 
+function methodOf({ method, body }: ApiRequest): "GET" | "POST" {
+  return method ?? (body === undefined ? "GET" : "POST");
+}
+
 /** Builds the HTTP layer of a provider's client. It does no I/O until the first request. */
 export function createApi(definition: ApiDefinition): Api {
   const { provider, token: source, clock = systemClock, retryStatuses = [] } = definition;
   const baseUrl = cleanBaseUrl(definition.baseUrl);
+  const { origin } = new URL(baseUrl);
   const timeoutMs = wholeNumber("timeoutMs", definition.timeoutMs ?? 30_000);
   const maxRetries = wholeNumber("maxRetries", definition.maxRetries ?? 5, 0);
   const maxWaitMs = wholeNumber("maxWaitMs", definition.maxWaitMs ?? 120_000, 0);
   const send = definition.fetch ? sendWithFetch(definition.fetch) : platform.send;
   const pacer = new Pacer();
+  const name = provider.toLowerCase();
+  const audience = Audience.of(definition.observer, name);
 
   function cleanToken(value: unknown): string {
     const token = cleanCredential(`The ${provider} API token`, value, "invalid_token");
@@ -168,7 +181,7 @@ export function createApi(definition: ApiDefinition): Api {
       ...(body && { "content-type": "application/json" }),
       ...(request.idempotencyKey && { "idempotency-key": request.idempotencyKey }),
     };
-    const { method = body ? "POST" : "GET" } = request;
+    const method = methodOf(request);
     return withTimeLimit(timeoutMs, request.signal, async (signal) => {
       try {
         // undici does not heed the signal until it has a connection, which a silent proxy never gives.
@@ -182,7 +195,16 @@ export function createApi(definition: ApiDefinition): Api {
     });
   }
 
-  async function request(request: ApiRequest): Promise<ApiAnswer> {
+  function waitFor(reason: WaitFact["reason"], wait: () => Promise<void>): Promise<void> {
+    if (audience === undefined) return wait();
+    const startedAt = clock.now();
+    return wait().finally(() => {
+      const durationMs = clock.now() - startedAt;
+      if (durationMs > 0) audience.tell({ type: "wait", name, reason, durationMs });
+    });
+  }
+
+  async function tryUntilAnswered(request: ApiRequest): Promise<ApiAnswer> {
     const { signal, meter, gate } = request;
     const url = new URL(`${baseUrl}/${request.path.map(encodeSegment).join("/")}`);
     for (const [name, value] of Object.entries(request.query ?? {})) {
@@ -193,7 +215,7 @@ export function createApi(definition: ApiDefinition): Api {
       const bearer = await token(signal);
       for (;;) {
         signal?.throwIfAborted();
-        if (gate) await gate.admit(signal);
+        if (gate) await waitFor("queued", () => gate.admit(signal));
         const waitMs = pacer.reserve(clock.now());
         if (waitMs === 0) break;
         if (gate) {
@@ -205,7 +227,7 @@ export function createApi(definition: ApiDefinition): Api {
         if (waitedMs + waitMs > maxWaitMs) throw rateLimited(provider, clock.now() + waitMs);
         waitedMs += waitMs;
         if (meter) meter.rateLimitWaitMs += waitMs;
-        await clock.sleep(waitMs, signal);
+        await waitFor("rate_limit", () => clock.sleep(waitMs, signal));
       }
       if (meter) meter.requests++;
       const sentAt = clock.now();
@@ -215,6 +237,14 @@ export function createApi(definition: ApiDefinition): Api {
       pacer.settle(stated, now);
       gate?.release(stated);
       signal?.throwIfAborted();
+      audience?.tell({
+        type: "request",
+        name,
+        method: methodOf(request),
+        attempt: tries,
+        status: answer instanceof HooksError ? undefined : answer.status,
+        durationMs: Math.max(0, now - sentAt),
+      });
 
       const backoffMs = withJitter(doubling(tries, 250, 8000));
       let failure: HooksError;
@@ -255,8 +285,14 @@ export function createApi(definition: ApiDefinition): Api {
         }
       }
       if (tries > maxRetries) throw failure;
-      await clock.sleep(backoffMs, signal);
+      await waitFor("backoff", () => clock.sleep(backoffMs, signal));
     }
+  }
+
+  function request(request: ApiRequest): Promise<ApiAnswer> {
+    if (audience === undefined) return tryUntilAnswered(request);
+    const work = { type: "request" as const, name, method: methodOf(request), origin };
+    return audience.wrapAbortable(work, request.signal, () => tryUntilAnswered(request));
   }
 
   return { baseUrl, token, rateLimit: () => pacer.stated, request };

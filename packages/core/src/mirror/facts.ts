@@ -47,23 +47,13 @@ export function tellFailed(
 }
 
 /** Runs a task inside the observers' `wrap`. To them, a task that gives way has not failed. */
-export async function observeTask<Result>(
+export function observeTask<Result>(
   settings: Settings<unknown>,
   { priority, signal }: { priority: Priority; signal: AbortSignal },
   task: () => Promise<Result>,
 ): Promise<Result> {
   if (settings.audience === undefined) return task();
-  let end!: (outcome: { failed: boolean; error?: unknown }) => void;
-  const outcome = new Promise<Parameters<typeof end>[0]>((resolve) => {
-    end = resolve;
-  });
-  try {
-    return await settings.audience.wrap({ type: "mirror", ...identityOf(settings, priority) }, task, outcome);
-  } catch (error) {
-    const gaveWay = signal.aborted && error === signal.reason;
-    end({ failed: !gaveWay, error: error instanceof Refusal ? error.error : error });
-    throw error;
-  } finally {
-    end({ failed: false });
-  }
+  const work = { type: "mirror" as const, ...identityOf(settings, priority) };
+  const causeOf = (thrown: unknown): unknown => (thrown instanceof Refusal ? thrown.error : thrown);
+  return settings.audience.wrapAbortable(work, signal, task, causeOf);
 }

@@ -9,6 +9,11 @@ const STORABLE_TRACE = /^[!-~]{1,512}$/;
 
 type Ending = Promise<ErrorSummary | undefined>;
 
+interface Outcome {
+  failed: boolean;
+  error?: unknown;
+}
+
 const succeeded = (): undefined => undefined;
 
 function isObserver(observer: Observer): boolean {
@@ -63,7 +68,7 @@ export class Audience {
   wrap<Result>(
     work: Work,
     task: (trace: string | undefined) => Result | Promise<Result>,
-    outcome?: Promise<{ failed: boolean; error?: unknown }>,
+    outcome?: Promise<Outcome>,
   ): Promise<Result> {
     let result!: Promise<Result>;
     const enter = (depth: number, trace: string | undefined): Ending => {
@@ -85,6 +90,25 @@ export class Audience {
       return run();
     };
     enter(0, undefined);
+    return result;
+  }
+
+  /** As `wrap`, for a task that has not failed if `signal` stops it. `causeOf` unwraps what it throws. */
+  wrapAbortable<Result>(
+    work: Work,
+    signal: AbortSignal | undefined,
+    task: () => Promise<Result>,
+    causeOf = (thrown: unknown): unknown => thrown,
+  ): Promise<Result> {
+    let end!: (outcome: Outcome) => void;
+    const outcome = new Promise<Outcome>((resolve) => {
+      end = resolve;
+    });
+    const result = this.wrap(work, task, outcome);
+    result.then(
+      () => end({ failed: false }),
+      (thrown) => end({ failed: !(signal?.aborted && thrown === signal.reason), error: causeOf(thrown) }),
+    );
     return result;
   }
 

@@ -81,7 +81,7 @@ export interface ErrorFact extends ErrorContext {
   error: ErrorSummary;
 }
 
-/** One try of a request to a provider's API has ended. It has no URL, since paths name patients and rows. */
+/** One try of a request to a provider's API was answered or failed. It has no URL, since paths name patients and rows. */
 export interface RequestFact {
   /** Tells the facts apart. */
   type: "request";
@@ -103,8 +103,8 @@ export interface WaitFact {
   type: "wait";
   /** The provider's name. */
   name: string;
-  /** For the provider's rate limit, or before another try. */
-  reason: "rate_limit" | "backoff";
+  /** For the provider's rate limit, before another try, or for its turn among a mirror's requests. */
+  reason: "rate_limit" | "backoff" | "queued";
   /** How long. */
   durationMs: number;
 }

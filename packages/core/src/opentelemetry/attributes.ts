@@ -1,5 +1,6 @@
 import type { Attributes } from "@opentelemetry/api";
 import type { ErrorSummary } from "../errors/redact";
+import type { RequestFact } from "../observe/facts";
 import type { EventWork } from "../observe/observer";
 
 export const SCOPE = "@hooks/core";
@@ -15,6 +16,11 @@ export function messagingAttributes(work: EventWork): Attributes {
     "messaging.operation.name": operation,
     "messaging.operation.type": operation,
   };
+}
+
+export function answerAttributes({ status }: RequestFact): Attributes {
+  if (status === undefined) return { "error.type": "api_unreachable" };
+  return { "http.response.status_code": status, ...(status >= 300 && { "error.type": String(status) }) };
 }
 
 /** For a metric's label. Our codes are a closed list, but other errors can have any name and code. */

@@ -22,7 +22,7 @@ import { refuseUnknownOptions } from "../options/names";
 import { SCOPE } from "./attributes";
 import { watch } from "./gauges";
 import { Instruments } from "./instruments";
-import { endSpan, runInSpan, startSpan } from "./spans";
+import { addSpanEvent, endSpan, runInSpan, startSpan } from "./spans";
 
 /** The options of {@link openTelemetry}. */
 export interface OpenTelemetryOptions {
@@ -34,7 +34,7 @@ export interface OpenTelemetryOptions {
 
 /**
  * Makes an observer that follows the messaging conventions. A worker's span links to its delivery's, across
- * processes. Each collection of metrics reads the `status()` of every inbox and mirror that has this observer.
+ * processes. Each collection of metrics reads the `status()` of every inbox, mirror and group that has this observer.
  */
 export function openTelemetry(options: OpenTelemetryOptions = {}): Observer {
   refuseUnknownOptions("openTelemetry", options, { tracerProvider: true, meterProvider: true });
@@ -43,7 +43,10 @@ export function openTelemetry(options: OpenTelemetryOptions = {}): Observer {
   const instruments = (): Instruments => Instruments.of(options.meterProvider ?? metrics.getMeterProvider());
 
   return {
-    onFact: (fact) => instruments().count(fact),
+    onFact(fact) {
+      instruments().count(fact);
+      addSpanEvent(fact);
+    },
     watch(watched) {
       instruments();
       return watch(watched, options.meterProvider);

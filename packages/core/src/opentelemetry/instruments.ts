@@ -2,9 +2,9 @@ import type { Attributes, Counter, Histogram, MeterProvider } from "@opentelemet
 import type { ErrorSummary } from "../errors/redact";
 import type { Fact } from "../observe/facts";
 import type { Work } from "../observe/observer";
-import { boundedErrorType, messagingAttributes, SCOPE } from "./attributes";
-import { EventCounts } from "./event-counts";
+import { answerAttributes, boundedErrorType, messagingAttributes, SCOPE } from "./attributes";
 import { addGauges } from "./gauges";
+import { Tally } from "./tally";
 
 /** In seconds, as the messaging and HTTP conventions advise. */
 const DURATIONS = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10];
@@ -14,7 +14,8 @@ const made = new WeakMap<MeterProvider, Instruments>();
 
 /** The metrics. No label holds an id, a tenant, or anything else that a sender can choose. */
 export class Instruments {
-  readonly #events: EventCounts;
+  readonly #events: Tally;
+  readonly #sent: Tally;
   readonly #refusals: Counter;
   readonly #errors: Counter;
   readonly #consumed: Counter;
@@ -43,7 +44,14 @@ export class Instruments {
       meter.createCounter(name, { unit, description });
     const seconds = (name: string, description: string, explicitBucketBoundaries = DURATIONS): Histogram =>
       meter.createHistogram(name, { unit: "s", description, advice: { explicitBucketBoundaries } });
-    this.#events = new EventCounts(meter);
+    const tally = (name: string, unit: string, description: string): Tally =>
+      new Tally(meter.createObservableCounter(name, { unit, description }));
+    this.#events = tally("hooks.events", "{event}", "What happened to events.");
+    this.#sent = tally(
+      "messaging.client.sent.messages",
+      "{message}",
+      "Deliveries that an inbox tried to commit.",
+    );
     this.#refusals = counter("hooks.refusals", "{request}", "Answers other than 2xx.");
     this.#errors = counter("hooks.errors", "{error}", "Errors passed to onError.");
     this.#consumed = counter("messaging.client.consumed.messages", "{message}", "Events given to a handler.");
@@ -109,22 +117,34 @@ export class Instruments {
         this.#requests.record(fact.durationMs / 1000, {
           ...labels,
           "http.request.method": fact.method,
-          ...(fact.status
-            ? { "http.response.status_code": fact.status }
-            : { "error.type": "api_unreachable" }),
+          ...answerAttributes(fact),
         });
         break;
       default:
         if (fact.type === "handled" && fact.ageMs !== undefined) this.#age.record(fact.ageMs / 1000, labels);
-        this.#events.add(fact.name, fact.type, "eventType" in fact ? fact.eventType : undefined);
+        this.#countEvent(fact.name, fact.type, "eventType" in fact ? fact.eventType : undefined);
     }
+  }
+
+  #countEvent(name: string, outcome: string, eventType: string | undefined): void {
+    this.#events.add(`${outcome} ${eventType} ${name}`, () => ({
+      "hooks.name": name,
+      "hooks.outcome": outcome,
+      ...(eventType && { "hooks.event.type": eventType }),
+    }));
   }
 
   time(work: Work, error: ErrorSummary | undefined, seconds: number): void {
     if (!("events" in work)) return;
-    const labels = messagingAttributes(work);
-    if (work.type !== "enqueue") this.#consumed.add(work.events.length, labels);
-    const histogram = work.type === "enqueue" ? this.#sending : this.#processing;
-    histogram.record(seconds, error ? { ...labels, "error.type": boundedErrorType(error) } : labels);
+    const errorType = error && boundedErrorType(error);
+    const plain = messagingAttributes(work);
+    const labels = errorType ? { ...plain, "error.type": errorType } : plain;
+    if (work.type === "enqueue") {
+      this.#sent.add(`${errorType} ${work.name}`, () => labels);
+      this.#sending.record(seconds, labels);
+    } else {
+      this.#consumed.add(work.events.length, plain);
+      this.#processing.record(seconds, labels);
+    }
   }
 }

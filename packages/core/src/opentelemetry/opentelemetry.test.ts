@@ -1,10 +1,13 @@
+import { execFile } from "node:child_process";
+import { promisify } from "node:util";
 import { metrics, SpanKind, SpanStatusCode } from "@opentelemetry/api";
 import { AlwaysOffSampler } from "@opentelemetry/sdk-trace-node";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, inject, onTestFinished, test } from "vitest";
 import { deliver, startWorker, until, webhooks } from "../../test/support/provider";
-import { DATABASES, onStores } from "../../test/support/stores";
+import { DATABASES, onStores, openPool, uniqueName } from "../../test/support/stores";
 import { telemetry } from "../../test/support/telemetry";
 import { createInbox, createReceiver, inBatches, memoryStore } from "..";
+import { postgresStore } from "../stores/postgres";
 import { openTelemetry } from ".";
 
 const inboxOn = (store, observer, options = {}) =>
@@ -50,6 +53,37 @@ onStores(DATABASES, (create) => {
     );
   });
 });
+
+const WORKER = `
+  import { createInbox, inBatches } from "@hooks/core";
+  import { openTelemetry } from "@hooks/core/opentelemetry";
+  import { postgresStore } from "@hooks/core/postgres";
+  import { finchnodeWebhooks } from "@hooks/finchnode";
+  import { NodeTracerProvider } from "@opentelemetry/sdk-trace-node";
+  import pg from "pg";
+
+  const onEnd = ({ links }) => console.log(JSON.stringify(links.map(({ context }) => context)));
+  new NodeTracerProvider({ spanProcessors: [{ onStart() {}, onEnd }] }).register();
+  const [connectionString, schema] = process.argv.slice(1);
+  const store = postgresStore(new pg.Pool({ connectionString, allowExitOnIdle: true }), { schema });
+  const webhooks = finchnodeWebhooks({ secret: "whsec_unused" });
+  const inbox = createInbox({ name: "acme", webhooks, store, observer: openTelemetry(), onError() {} });
+  await inbox.drain(inBatches(() => {}), { concurrency: 1 });
+`;
+
+test.skipIf(!inject("postgresUrl"))(
+  "a worker in another process links to each delivery of its batch",
+  async () => {
+    const schema = uniqueName();
+    const { observer, spans } = telemetry();
+    const inbox = inboxOn(postgresStore(openPool(), { schema }), observer);
+    for (const id of "abc") await deliver(inbox, { id });
+    const command = ["--input-type=module", "--eval", WORKER, inject("postgresUrl"), schema];
+    const { stdout } = await promisify(execFile)(process.execPath, command);
+    expect(JSON.parse(stdout).map(idsOf)).toEqual(spans("send").map((span) => idsOf(span.spanContext())));
+    expect(spans("send")).toHaveLength(3);
+  },
+);
 
 test("a batch has one span, with a link to each delivery that was sampled", async () => {
   const store = memoryStore();
@@ -104,6 +138,8 @@ test("metrics cover an inbox's alerts", async () => {
   store.enqueue = () => Promise.reject(new Error("down"));
   await deliver(inbox, { id: "c" });
   expect(await value("hooks.errors", { "hooks.kind": "store" })).toBe(1);
+  expect(await value("messaging.client.sent.messages")).toBe(6);
+  expect(await value("messaging.client.sent.messages", { "error.type": "store_unavailable" })).toBe(1);
 });
 
 test("a status that cannot be read is counted and hides no other, and a closed inbox is read no more", async () => {

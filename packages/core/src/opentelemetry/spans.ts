@@ -10,8 +10,9 @@ import {
   trace,
 } from "@opentelemetry/api";
 import type { ErrorSummary } from "../errors/redact";
-import type { EventWork, Work, WorkEvent } from "../observe/observer";
-import { messagingAttributes, operationOf } from "./attributes";
+import type { Fact } from "../observe/facts";
+import type { EventWork, MirrorWork, RequestWork, Work, WorkEvent } from "../observe/observer";
+import { answerAttributes, messagingAttributes, operationOf } from "./attributes";
 
 /** The W3C `traceparent` format, which starts with its version. Baggage is never stored. */
 const TRACEPARENT = /^00-([\da-f]{32})-([\da-f]{16})-([\da-f]{2})$/;
@@ -58,27 +59,44 @@ function startEventSpan(tracer: Tracer, work: EventWork): Span {
   );
 }
 
-export function startSpan(tracer: Tracer, work: Work): Span {
-  if (work.type === "mirror") {
-    const { name, priority, scope, sourceId } = work;
-    return tracer.startSpan(`mirror ${name}`, {
-      attributes: {
-        "hooks.name": name,
-        "hooks.priority": priority,
-        ...(scope !== undefined && { "hooks.scope": scope, "hooks.source.id": sourceId }),
-      },
-      root: hasNoLiveParent(),
-    });
-  }
-  if (work.type !== "request") return startEventSpan(tracer, work);
-  return tracer.startSpan(`${work.method} ${work.name}`, {
+function startMirrorSpan(tracer: Tracer, { name, priority, scope, sourceId }: MirrorWork): Span {
+  return tracer.startSpan(`mirror ${name}`, {
+    attributes: {
+      "hooks.name": name,
+      "hooks.priority": priority,
+      ...(scope !== undefined && { "hooks.scope": scope, "hooks.source.id": sourceId }),
+    },
+    root: hasNoLiveParent(),
+  });
+}
+
+function startRequestSpan(tracer: Tracer, { name, method, origin }: RequestWork): Span {
+  return tracer.startSpan(`${method} ${name}`, {
     kind: SpanKind.CLIENT,
     attributes: {
-      "hooks.name": work.name,
-      "http.request.method": work.method,
-      "server.address": new URL(work.origin).hostname,
+      "hooks.name": name,
+      "http.request.method": method,
+      "server.address": new URL(origin).hostname,
     },
   });
+}
+
+export function startSpan(tracer: Tracer, work: Work): Span {
+  if (work.type === "mirror") return startMirrorSpan(tracer, work);
+  if (work.type === "request") return startRequestSpan(tracer, work);
+  return startEventSpan(tracer, work);
+}
+
+/** A request's tries and waits are told inside its span, and explain its length. */
+export function addSpanEvent(fact: Fact): void {
+  if (fact.type === "request") {
+    trace
+      .getActiveSpan()
+      ?.addEvent("hooks.try", { "hooks.attempt": fact.attempt, ...answerAttributes(fact) });
+  } else if (fact.type === "wait") {
+    const attributes = { "hooks.reason": fact.reason, "hooks.duration": fact.durationMs / 1000 };
+    trace.getActiveSpan()?.addEvent("hooks.wait", attributes);
+  }
 }
 
 export function runInSpan<Result>(span: Span, work: Work, run: (trace?: string) => Result): Result {

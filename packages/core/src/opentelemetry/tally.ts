@@ -1,29 +1,22 @@
-import type { Attributes, Meter } from "@opentelemetry/api";
+import type { Attributes, ObservableCounter } from "@opentelemetry/api";
 
-/** Counted here and handed over at each collection, since the SDK sorts and serializes the labels of every `add`. */
-export class EventCounts {
+/**
+ * A counter for the hot paths. It counts here and hands its totals over at each collection, since the SDK sorts
+ * and serializes the labels of every `add`.
+ */
+export class Tally {
   readonly #series = new Map<string, { count: number; labels: Attributes }>();
 
-  constructor(meter: Meter) {
-    meter
-      .createObservableCounter("hooks.events", { unit: "{event}", description: "What happened to events." })
-      .addCallback((result) => {
-        for (const { count, labels } of this.#series.values()) result.observe(count, labels);
-      });
+  constructor(counter: ObservableCounter) {
+    counter.addCallback((result) => {
+      for (const { count, labels } of this.#series.values()) result.observe(count, labels);
+    });
   }
 
-  add(name: string, outcome: string, eventType: string | undefined): void {
-    const key = `${outcome} ${eventType} ${name}`;
+  /** Adds one to the series that `key` stands for. */
+  add(key: string, labels: () => Attributes): void {
     const series = this.#series.get(key);
-    if (series) {
-      series.count++;
-      return;
-    }
-    const labels = {
-      "hooks.name": name,
-      "hooks.outcome": outcome,
-      ...(eventType && { "hooks.event.type": eventType }),
-    };
-    this.#series.set(key, { count: 1, labels });
+    if (series) series.count++;
+    else this.#series.set(key, { count: 1, labels: labels() });
   }
 }

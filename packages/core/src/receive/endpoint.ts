@@ -25,6 +25,8 @@ import { Upload } from "./upload";
 export interface HandlerContext<Tx> extends AttemptContext<Tx> {
   /** The tenant, where the endpoint has a `scope` function. */
   readonly scope: string | undefined;
+  /** When this delivery was verified. */
+  readonly receivedAt: Date;
 }
 
 /** The options that a receiver and an inbox share. */

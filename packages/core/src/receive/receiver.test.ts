@@ -50,6 +50,14 @@ onStores(ALL, (create) => {
     });
   });
 
+  test("a handler learns when its delivery came", async () => {
+    const { receiver, handler } = setUp({ store: await (await create()).open() });
+    const before = Date.now();
+    await deliver(receiver, { id: "e" });
+    const [[, { receivedAt }]] = handler.mock.calls;
+    expect(receivedAt.getTime()).toSatisfy((time) => before <= time && time <= Date.now());
+  });
+
   test("twenty copies in one batch run once", async () => {
     const { receiver, handler } = setUp({ store: await (await create()).open() });
     const statuses = await Promise.all(

@@ -68,10 +68,11 @@ export function createReceiver<Event extends WebhookEvent, Tx>(
   assertOption(typeof handler === "function", "`handler` must be a function.");
 
   async function accept({ event, key, scope }: Verified<Event>): Promise<Answer> {
+    const receivedAt = new Date();
     const about = audience && { eventId: event.id, scope, eventType: event.type };
     const outcome = await attemptOnce<Tx, unknown>(store, key, limits, report, (attempt) => {
       reportIfUnrecognized(report, event, scope);
-      const context = attempt.context({ scope });
+      const context = attempt.context({ scope, receivedAt });
       if (!about) return handler(event, context);
       audience.tell({ type: "received", name, ...about });
       return audience.wrap(
