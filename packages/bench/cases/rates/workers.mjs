@@ -51,7 +51,7 @@ function roundTrips() {
       const inbox = await filled(db, count);
       const inWorker = (await tripsOf(() => workUntilCommitted(inbox, count, writeOneByOne))) / count - 1;
       const { value: trips } = await once(db.store, "key", ({ transaction }) =>
-        tripsOf(() => transaction((tx) => tx.query("SELECT 1"))),
+        tripsOf(() => transaction((tx) => tx.query("SELECT $1::int", [1]))),
       );
       const per = "round trips beyond the callback's own";
       return [
