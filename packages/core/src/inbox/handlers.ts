@@ -36,7 +36,7 @@ export interface BatchHandler<Event, Tx> {
 
 /** The options of {@link inBatches}. */
 export interface BatchOptions {
-  /** The most events in one call, up to 1,000. Default: 500. */
+  /** The most events in one call, up to 1,000. Default: 1,000. */
   size?: number;
 }
 
@@ -67,7 +67,7 @@ export function inBatches<Event, Tx>(
 ): BatchHandler<Event, Tx> {
   assertOption(typeof handle === "function", "`inBatches` takes a handler function.");
   refuseUnknownOptions("inBatches", options, { size: true });
-  return { handle, size: wholeNumber("size", options.size ?? 500, 1, 1000) };
+  return { handle, size: wholeNumber("size", options.size ?? 1000, 1, 1000) };
 }
 
 export type AnyHandler<Event, Tx> = InboxHandler<Event, Tx> | BatchHandler<Event, Tx>;

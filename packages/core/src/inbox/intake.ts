@@ -5,6 +5,13 @@ const LOOKAHEAD_MS = { least: 20, most: 120 };
 const LOOKAHEAD_TAKES = 4;
 const MAX_LOOKAHEAD = 1000;
 const MAX_BYTES_PER_TAKE = 32 * 1024 * 1024;
+/** How long a stream may gather: so long for each event of a recent batch, up to a limit. */
+const GATHER_MS = { perEvent: 0.25, most: 20 };
+
+interface Taken {
+  taken: TakenEvent;
+  identity: { scope: string | undefined };
+}
 
 /** What a worker has on its hands. */
 export interface Load {
@@ -18,9 +25,11 @@ export interface Intake {
   readonly perKey: number;
   /** How many events to take now, which may be none. */
   room(load: Load): number;
-  toJobs<Event extends { taken: TakenEvent }>(events: Event[]): Event[][];
+  toJobs<Event extends Taken>(events: Event[]): Event[][];
   /** A job took this long. */
   record(durationMs: number): void;
+  /** How long to let events gather before the next take, after one that was not full. */
+  gatherMs?(taken: number): number;
   /** A take took this long. */
   recordTake?(durationMs: number): void;
   /** The last take was too much, or failed. */
@@ -52,8 +61,17 @@ export class Lookahead implements Intake {
     return room < Math.max(half, 1) ? 0 : Math.min(room, this.#concurrency + half);
   }
 
-  toJobs<Event>(events: Event[]): Event[][] {
-    return events.map((event) => [event]);
+  /** Tenants take turns within a take too: each one's first event, then each one's second. */
+  toJobs<Event extends Taken>(events: Event[]): Event[][] {
+    const turns = new Map<string | undefined, number>();
+    const rounds: Event[][] = [];
+    for (const event of events) {
+      const turn = turns.get(event.identity.scope) ?? 0;
+      turns.set(event.identity.scope, turn + 1);
+      rounds[turn] ??= [];
+      rounds[turn].push(event);
+    }
+    return rounds.flat().map((event) => [event]);
   }
 
   record(durationMs: number): void {
@@ -82,6 +100,7 @@ export class Batches implements Intake {
   readonly #concurrency: number;
   #size: number;
   #meanBytes = 1;
+  #lastTaken = 0;
 
   constructor(concurrency: number, size: number) {
     this.#concurrency = concurrency;
@@ -94,10 +113,20 @@ export class Batches implements Intake {
     return Math.min(this.#size, Math.ceil(MAX_BYTES_PER_TAKE / this.#meanBytes));
   }
 
-  toJobs<Event extends { taken: TakenEvent }>(events: Event[]): Event[][] {
+  toJobs<Event extends Taken>(events: Event[]): Event[][] {
     if (events.length === 0) return [];
     this.#meanBytes = events.reduce((bytes, { taken }) => bytes + taken.body.length, 1) / events.length;
     return [events];
+  }
+
+  /**
+   * A batch costs as much as some fifty events, so small ones would use up the database under a stream of
+   * thousands a second. It takes two batches in a row to make a stream, so an event that comes alone never waits.
+   */
+  gatherMs(taken: number): number {
+    const streaming = Math.min(taken, this.#lastTaken);
+    this.#lastTaken = taken;
+    return Math.floor(Math.min(streaming * GATHER_MS.perEvent, GATHER_MS.most));
   }
 
   record(): void {

@@ -1,6 +1,6 @@
 import type { HooksError } from "../errors/hooks-error";
 import { Lease } from "../idempotency/lease";
-import { doubling, settlesWithin, withJitter } from "../time/clock";
+import { doubling, settlesWithin, sleep, withJitter } from "../time/clock";
 import { soon } from "../time/event-loop";
 import { Sleeper } from "../time/sleeper";
 import type { WebhookEvent } from "../verify/webhooks";
@@ -76,6 +76,8 @@ export class Worker<Event extends WebhookEvent, Tx> {
           if (events.length === room) continue;
           if (isDraining && events.length === 0 && wasIdle) break;
           this.#pool.handled(0);
+          const gatherMs = isDraining ? 0 : this.#intake.gatherMs?.(events.length);
+          if (gatherMs) await sleep(gatherMs);
           await this.#waitForProgress(doubling(emptyPolls + 1, FIRST_POLL_MS, pollMs ?? HAND_BACK_AFTER_MS));
         } catch (error) {
           if (isDraining) throw error;

@@ -1,4 +1,4 @@
-import type { TransactionalStore } from "../../store/contract";
+import type { Settlement, TransactionalStore } from "../../store/contract";
 import { type Checks, HOUR_MS, lapse, same } from "./check";
 import { claim } from "./claims";
 
@@ -72,6 +72,36 @@ export function transactionChecks<Tx>(table: ProbeTable<Tx> | undefined): Checks
       same(await claims(), ["busy", "busy", "busy"], "the claims after that");
       same(await completeAs("t", "t", "t"), { result: 1 }, "with all held");
       same(await claims(), ["done", "done", "done"], "the claims at the end");
+    },
+
+    async "a large batch commits whole and alone, though some of its leases were renewed"({
+      store,
+      other,
+      key,
+    }) {
+      const queue = key("queue");
+      const events = Array.from({ length: 60 }, (_, n) => ({
+        key: key(`e${n}`),
+        queue,
+        body: Uint8Array.of(n),
+        orderKey: null,
+      }));
+      await store.enqueue(events);
+      const taken = await store.take({ queue, token: "t", leaseMs: HOUR_MS, limit: 60 });
+      const keys = taken.map((event) => event.key).sort();
+      const to = (status: Settlement["to"], some: string[]): Settlement[] =>
+        some.map((each) => ({ key: each, token: "t", to: status, afterMs: HOUR_MS }));
+      const completeAll = (some: string[]): Promise<unknown> =>
+        store.transaction({ run: () => 1, settlements: to("done", some), writes: [] });
+      await store.settle([...to("running", keys.slice(10, 20)), ...to("pending", keys.slice(59))]);
+      same(await completeAll(keys), undefined, "with one claim given back");
+      same(await completeAll(keys.slice(0, 50)), { result: 1 }, "with fifty that are held");
+      const completed = await Promise.all(keys.map((each) => other.isCompleted(each)));
+      same(
+        completed,
+        keys.map((_, n) => n < 50),
+        "which are completed",
+      );
     },
 
     async "`tx` refuses work once its callback has ended, well or badly"({ store, key }) {

@@ -1,6 +1,13 @@
 import { ABANDONED_AFTER_MS } from "../../../store/contract";
-import { EXPIRING } from "../../sql-events";
+import { EXPIRING, OPEN } from "../../sql-events";
 import { after, header } from "./shared";
+
+/** Fewer keys than this are cheaper to look up one by one. */
+const FEWEST_TO_SCAN = 32;
+
+const complete = (s: string): string => `UPDATE ${s}.claims
+    SET status = 'done', due_at = expiry, token = NULL, error = NULL, order_key = NULL, trace = NULL, body = NULL
+    WHERE token = holder`;
 
 export const claimRoutines = (s: string): string => `
 CREATE OR REPLACE FUNCTION ${s}.claim(keys text[], tokens text[], lease_ms float8[]) ${header("text[]")} AS $$
@@ -48,7 +55,24 @@ BEGIN
   RETURN ARRAY(SELECT generate_series(1, cardinality(keys)) EXCEPT SELECT unnest(held));
 END $$;
 
--- The same, for a batch with renewals or releases. Their rows may be locked by their holders' own transactions,
+-- Completes one holder's claims, and gives whether it held them all. With no join, it is the cheaper way to end a transaction.
+CREATE OR REPLACE FUNCTION ${s}.complete_all(keys text[], holder text, after_ms float8) ${header("boolean")} AS $$
+DECLARE expiry timestamptz := clock_timestamp() + after_ms * interval '1 millisecond'; first record; together int := 0; apart int := 0;
+BEGIN
+  -- Until they are renewed, the events of one take lie side by side in the queue's index.
+  IF cardinality(keys) >= ${FEWEST_TO_SCAN} THEN
+    SELECT queue, due_at INTO first FROM ${s}.claims WHERE key = keys[1];
+    ${complete(s)} AND queue = first.queue AND ${OPEN} AND due_at = first.due_at AND (key IN (SELECT unnest(keys))) IS TRUE;
+    GET DIAGNOSTICS together = ROW_COUNT;
+  END IF;
+  IF together < cardinality(keys) THEN
+    ${complete(s)} AND key = ANY (keys);
+    GET DIAGNOSTICS apart = ROW_COUNT;
+  END IF;
+  RETURN together + apart = cardinality(keys);
+END $$;
+
+-- Settles a batch with renewals or releases. Their rows may be locked by their holders' own transactions,
 -- perhaps on dead connections, and must not hold up the rest. Such a lock keeps the claim as a renewal would.
 CREATE OR REPLACE FUNCTION ${s}.settle_unlocked(spaced_keys text, kinds int[], tokens text[], targets text[], after_ms float8[], errors text[])
 ${header("int[]")} AS $$

@@ -34,12 +34,14 @@ END $$;
 
 CREATE OR REPLACE PROCEDURE ${s}.close_transaction(spaced_keys text, kinds int[], tokens text[], targets text[],
   after_ms float8[], errors text[], state_keys text[], state_values text[]) LANGUAGE plpgsql AS $$
+DECLARE is_held boolean;
 BEGIN
   -- This fails if the callback rolled back, which took the cursor along.
   EXECUTE 'CLOSE hooks_guard';
-  IF ${s}.settle(spaced_keys, kinds, tokens, targets, after_ms, errors) <> '{}' THEN
-    RAISE 'Another holder has the claim.' USING ERRCODE = '${CLAIM_LOST}';
+  IF targets = '{done}' THEN is_held := ${s}.complete_all(string_to_array(spaced_keys, ' '), tokens[1], after_ms[1]);
+  ELSE is_held := ${s}.settle(spaced_keys, kinds, tokens, targets, after_ms, errors) = '{}';
   END IF;
+  IF NOT is_held THEN RAISE 'Another holder has the claim.' USING ERRCODE = '${CLAIM_LOST}'; END IF;
   IF state_keys <> '{}' THEN PERFORM ${s}.write_state(state_keys, state_values, '{}', '{}'); END IF;
 END $$;
 
