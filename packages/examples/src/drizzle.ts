@@ -1,13 +1,22 @@
-import type { InboxHandler } from "@hooks/core";
-import type { FinchnodeEvent } from "@hooks/finchnode";
-import { drizzle } from "drizzle-orm/node-postgres";
+import { createInbox, type Endpoint, permanent } from "@hooks/core";
+import { fromDrizzle, postgresStore } from "@hooks/core/postgres";
+import { finchnodeWebhooks } from "@hooks/finchnode";
+import type { NodePgDatabase } from "drizzle-orm/node-postgres";
 import { pgTable, text } from "drizzle-orm/pg-core";
-import type { PoolClient } from "pg";
 
-const auditLog = pgTable("audit_log", { eventId: text("event_id"), type: text("type") });
+const alerts = pgTable("alerts", { subject: text("subject") });
 
-export const audit: InboxHandler<FinchnodeEvent, PoolClient> = (event, { transaction }) =>
-  transaction(async (tx) => {
-    // Drizzle on this client is inside the transaction already. Do not call its own `transaction`.
-    await drizzle({ client: tx }).insert(auditLog).values({ eventId: event.id, type: event.type });
+export function alertOnFailedSyncs(db: NodePgDatabase, secret: string): Endpoint {
+  const inbox = createInbox({
+    webhooks: finchnodeWebhooks({ secret }),
+    store: postgresStore(fromDrizzle(db)),
+    key: (event) => (event.type === "unrecognized" ? undefined : event.data.subject),
   });
+  void inbox.work(async (event, { transaction }) => {
+    if (event.type !== "sync.failed") return;
+    const { subject } = event.data;
+    if (subject === null) throw permanent(new Error("No subject to alert"));
+    await transaction((tx) => tx.insert(alerts).values({ subject }));
+  });
+  return inbox;
+}

@@ -1,14 +1,14 @@
 import { bottariSimulator } from "@hooks/bottari/testing";
 import { createInbox, createMirror, memoryStore } from "@hooks/core";
-import { postgresStore } from "@hooks/core/postgres";
 import { finchnodeClient, finchnodeWebhooks } from "@hooks/finchnode";
 import { finchnodeEvent, finchnodeSimulator, signFinchnode } from "@hooks/finchnode/testing";
 import { Queue, Worker } from "bullmq";
+import { drizzle } from "drizzle-orm/node-postgres";
 import { expect, inject, onTestFinished, test, vi } from "vitest";
 import { until } from "../../core/test/support/provider";
 import { openIoredis, openPool, openSqlite, uniqueName } from "../../core/test/support/stores";
 import { bullmqReceiver } from "./bullmq";
-import { audit } from "./drizzle";
+import { alertOnFailedSyncs } from "./drizzle";
 import { linkSubjects } from "./link-subjects";
 import { cron } from "./serverless";
 
@@ -85,23 +85,20 @@ test.skipIf(!inject("postgresUrl"))(
   "Drizzle's writes commit with the completion, or not at all",
   async () => {
     const pool = openPool(await newDatabase());
-    await pool.query("CREATE TABLE audit_log (event_id text, type text)");
-    const inbox = createInbox({
-      webhooks: finchnodeWebhooks({ secret }),
-      store: postgresStore(pool),
-      backoffMs: () => 0,
-      onError() {},
-    });
-    const event = finchnodeEvent("sync.completed");
-    await post(inbox, event);
-    const result = await inbox.drain((each, { transaction, attempt }) => {
-      const failingLast = (run) => transaction((tx) => run(tx).then(() => tx.query("SELECT 1/0")));
-      return audit(each, { transaction: attempt === 1 ? failingLast : transaction });
-    });
-    expect(result).toMatchObject({ handled: 1, failed: 1 });
-    expect((await pool.query("SELECT * FROM audit_log")).rows).toEqual([
-      { event_id: event.id, type: "sync.completed" },
-    ]);
+    await pool.query(`CREATE TABLE alerts (subject text);
+      CREATE SEQUENCE commits;
+      CREATE FUNCTION fail_once() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM 1 / (nextval('commits') - 1); RETURN NULL; END $$;
+      CREATE CONSTRAINT TRIGGER fail_once AFTER INSERT ON alerts INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail_once()`);
+    const log = vi.spyOn(console, "error").mockImplementation(() => {});
+    onTestFinished(() => log.mockRestore());
+    const inbox = alertOnFailedSyncs(drizzle({ client: pool }), secret);
+    const event = finchnodeEvent("sync.failed");
+    expect([await post(inbox, event), await post(inbox, event)]).toEqual([200, 200]);
+    const alerts = async () => (await pool.query("SELECT * FROM alerts")).rows;
+    await until(async () => expect(await alerts()).not.toEqual([]));
+    await inbox.close();
+    expect(await alerts()).toEqual([{ subject: event.data.subject }]);
+    expect(log).toHaveBeenCalledOnce();
   },
 );
 
