@@ -4,9 +4,9 @@ import { once } from "node:events";
 /** A time that every process on the machine agrees on. */
 export const monotonicMs = () => Number(process.hrtime.bigint()) / 1e6;
 
-/** Starts `replica.mjs`, and resolves when it listens. */
-export async function startReplica(config) {
-  const child = fork(new URL("./replica.mjs", import.meta.url), [JSON.stringify(config)], { execArgv: [] });
+/** Starts a replica, and resolves when it listens. */
+export async function startReplica(config, program = new URL("./replica.mjs", import.meta.url)) {
+  const child = fork(program, [JSON.stringify(config)], { execArgv: [] });
   const exited = once(child, "exit");
   const started = [];
   const attempts = [];
@@ -24,6 +24,7 @@ export async function startReplica(config) {
     started,
     /** Each attempt at a keyed event that has ended: its `key`, `startedAt`, `endedAt` and `committed`. */
     attempts,
+    pid: child.pid,
     exited,
     /** Has the application keep `connections` of its pool busy `forMs`, with queries of `queryMs` each. */
     usePool: (load) => child.send(load),
