@@ -38,5 +38,6 @@ export function isIncomplete(meta: unknown, category: string): boolean {
   if (!isObject(meta)) return false;
   const { syncStatus, missingCategories } = meta;
   if (Array.isArray(missingCategories) && missingCategories.includes(category)) return true;
-  return syncStatus === "not_started" || syncStatus === "partial";
+  // A status that this release does not know gives no leave to delete.
+  return typeof syncStatus === "string" && syncStatus !== "complete";
 }

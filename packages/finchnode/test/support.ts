@@ -102,6 +102,7 @@ export function setUp(
     clock,
     store,
     client,
+    clientWith,
     copy,
     hooks,
     paths,

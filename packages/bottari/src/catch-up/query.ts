@@ -96,7 +96,8 @@ function readResults(items: readonly unknown[], from: number): Result[] {
       minute: timed ? minute : undefined,
       row:
         typeof time === "string" && isObject(item.properties) ? (item as unknown as BottariRow) : undefined,
-      trashed: item.in_trash === true,
+      // `archived` is its name in earlier versions of Notion's API.
+      trashed: (item.in_trash ?? item.archived) === true,
     });
   }
   return results;

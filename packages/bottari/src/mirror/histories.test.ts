@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import { createMirror, HooksError, memoryStore } from "@hooks/core";
 import { seededRandom, virtualClock } from "@hooks/core/testing";
 import { afterEach, expect, test, vi } from "vitest";
+import { dyingStore, withAfterStep } from "../../../core/test/support/unreliable";
 import { applyTo, CURSORS, clientOf, cursorRow, liveRows, MINUTE, query } from "../../test/support";
 import { bottariSimulator } from "../testing";
 
@@ -136,6 +137,8 @@ function world(seed, { vanishing }) {
       wronglyDeleted.push(...changes.filter(({ type, id }) => type === "delete" && !everGone.has(id)));
       applyTo(copy, changes);
     },
+    /** Whether this is one of the rare moments for a fault. */
+    strikes: (odds) => troubled && random() < odds,
     /** Reads a few times amid writes and faults, then lets both stop. */
     async live(read) {
       for (let round = 0; round < 3; round++) {
@@ -196,28 +199,27 @@ function allowInheritedGap(error) {
 }
 
 async function withMirror(seed) {
-  const { sim, newClient, below, apply, live, isRight, rowsBehind, wasMisled } = world(seed, {
+  const { sim, newClient, below, apply, strikes, live, isRight, rowsBehind, wasMisled } = world(seed, {
     vanishing: true,
   });
   const { now } = sim.clock;
   const store = memoryStore({ now });
   const lies = [];
+  function send(changes) {
+    if (!strikes(0.1)) return apply(changes);
+    // The target takes some or all of the batch, and its reply is lost.
+    apply(changes.slice(below(2) * below(changes.length)));
+    throw new Crash();
+  }
   // A new one for each use, as after a restart.
   function mirror({ afterStep = () => {}, ...options } = {}) {
     const source = newClient().source({ dataSourceId: sim.dataSourceId });
-    async function* read(task, context) {
-      for await (const step of source.read(task, context)) {
-        yield step;
-        await checkClaims();
-        afterStep();
-      }
-    }
     return createMirror({
-      source: { ...source, read },
-      store,
+      source: withAfterStep(source, () => checkClaims().then(afterStep)),
+      store: dyingStore(store, () => strikes(0.01)),
       name: "copy",
       now,
-      apply,
+      ...(seed % 2 ? { apply } : { send }),
       onError() {},
       ...options,
     });

@@ -106,7 +106,7 @@ export async function* verifyClaims(run: Run): Steps {
 /** What is needed to give a row's change again: where to find the row, or why it went. */
 export type SetAside = { minute: number; backfill: boolean } | Pick<BottariMirrorDelete, "reason">;
 
-/** If the row is no longer in its minute, it has been edited or has gone, and another read will say which. */
+/** If the row is no longer in its minute, it has been edited, which a read by time shows, or it has gone. */
 export async function* retryRow(run: Run, id: string, change: SetAside): Steps {
   const { dataSourceId } = run.reader;
   if ("reason" in change)
@@ -119,7 +119,10 @@ export async function* retryRow(run: Run, id: string, change: SetAside): Steps {
     const found = answer.changes.find((each) => each.id === id);
     if (found?.type === "upsert")
       return yield { changes: [{ ...found, isNew: true, backfill: change.backfill }] };
-    if (frontier(answer.position.place) > change.minute) return;
+    if (frontier(answer.position.place) > change.minute) break;
   }
   run.reading.throwForGaps();
+  yield* readEdits(run);
+  // The copy has an old version, which would pass for the present one if the row came back.
+  if ((await run.context.copy.holds([[id]]))[0] === "doubtful") yield wantComparison(run);
 }

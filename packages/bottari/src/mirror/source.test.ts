@@ -153,6 +153,26 @@ test("a hosted file's new address is no change, but a new file is", async () => 
   ]);
 });
 
+test("only the signature of a hosted file's address is ignored", async () => {
+  const { sim, mirror, applied, syncAfter } = mirrored();
+  function attach(query) {
+    const file = { url: `https://files.example/download?${query}`, expiry_time: "" };
+    return { properties: { Files: { type: "files", files: [{ name: "scan.pdf", type: "file", file }] } } };
+  }
+  const { id } = sim.createRow(attach("versionId=1&X-Amz-Date=1&X-Amz-Signature=a"));
+  await mirror.sync();
+  for (const [query, changes] of [
+    ["versionId=1&X-Amz-Date=2&X-Amz-Signature=b", 1],
+    ["Expires=3&versionId=1&Signature=c&Key-Pair-Id=k", 1],
+    ["versionId=1&sv=4&se=4&sig=d", 1],
+    ["versionId=2&sv=4&se=4&sig=d", 2],
+  ]) {
+    sim.editRow(id, attach(query));
+    await syncAfter(1000);
+    expect(applied).toHaveLength(changes);
+  }
+});
+
 test('with trash: "none" a comparison still deletes, and the trash is never asked for', async () => {
   const { sim, mirror, copy, syncAfter } = mirrored({}, { trash: "none" });
   const bodies = recordQueries(sim);

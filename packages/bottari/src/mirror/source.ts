@@ -1,10 +1,10 @@
 import type { Clock, MirrorSource, MirrorUpsert, WebhookEvent } from "@hooks/core";
-import { isObject, type MirrorContext, type Task } from "@hooks/core/provider";
+import type { MirrorContext, Task } from "@hooks/core/provider";
 import type { BottariDelete, BottariUpsert } from "../catch-up/catch-up";
 import { floorToMinute } from "../catch-up/query";
 import type { Reader } from "../catch-up/read";
-import type { BottariRow } from "../rows";
 import { compare, wantComparison } from "./comparison";
+import { stableContent } from "./content";
 import { check, noteClaim, readForEvent, retryRow, type SetAside, verifyClaims } from "./reads";
 import { Run, type Steps } from "./run";
 import { type Claim, READ, rulesFor, tasksFor } from "./tasks";
@@ -24,17 +24,6 @@ export type BottariMirrorChange = (BottariUpsert & MirrorUpsert) | BottariMirror
 
 /** Bottari states no limit. This is Notion's three requests a second. */
 const ASSUMED_REQUESTS_PER_MINUTE = 180;
-
-/** A row without the signatures in its hosted files' addresses, which differ on every read. */
-function stableContent(row: BottariRow): string {
-  const text = JSON.stringify(row);
-  if (!text.includes('"expiry_time"')) return text;
-  return JSON.stringify(row, (_, value: unknown) =>
-    isObject(value) && typeof value.url === "string" && "expiry_time" in value
-      ? { ...value, url: value.url.split("?")[0], expiry_time: undefined }
-      : value,
-  );
-}
 
 function retryOf(change: BottariMirrorChange): Task {
   const data: SetAside =

@@ -88,7 +88,7 @@ export function queryHandler(
     const expiry_time = new Date(now() + 3_600_000).toISOString();
     return JSON.stringify(JSON.parse(json), (key, value: unknown) =>
       key === "file" && isObject(value) && typeof value.url === "string"
-        ? { url: `${value.url}?read=${++fileReads}`, expiry_time }
+        ? { url: `${value.url}${value.url.includes("?") ? "&" : "?"}signature=${++fileReads}`, expiry_time }
         : value,
     );
   }

@@ -4,8 +4,14 @@ const HALVINGS = 3;
 /** After this many good answers, a larger page is tried again. */
 const ANSWERS_BEFORE_GROWING = 500;
 
-function tookTooLong(error: unknown): boolean {
-  return error instanceof HooksError && (error.status === 504 || error.details?.timedOut === true);
+/** 524 is Cloudflare's 504. */
+const TIMEOUT_STATUSES = new Set<unknown>([408, 504, 524]);
+
+/** Whether a request failed because its answer was too slow in coming, so that a smaller one may succeed. */
+export function tookTooLong(error: unknown): boolean {
+  return (
+    error instanceof HooksError && (TIMEOUT_STATUSES.has(error.status) || error.details?.timedOut === true)
+  );
 }
 
 /** The size of page that a provider can answer in time. */

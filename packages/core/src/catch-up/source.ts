@@ -28,7 +28,7 @@ export const CHECK: Task = { key: ["check"] };
 export interface Step<Change> {
   /** The changes, in order. There may be none. */
   changes: Change[];
-  /** Saved after the changes, all or nothing, and before the source is asked for its next step. */
+  /** Saved after the changes, all or nothing, and readable by the time the source is asked for its next step. */
   save?: readonly SavedValue[];
 }
 

@@ -100,18 +100,18 @@ export class Budget {
     this.#hasNews = true;
   }
 
-  /** Takes in what other replicas have stored under `key`, and stores what this one has learnt. */
-  share(store: WrappedStore, key: string): Promise<void> {
+  /** Takes in what was last read from `key`, and stores there what this replica has learnt. */
+  share(store: WrappedStore, key: string, lastRead: string | null): Promise<void> {
     const sharing = this.#sharing.then(async () => {
-      while (!(await this.#merge(store, key)));
+      for (let stored = lastRead; !(await this.#merge(store, key, stored)); )
+        stored = (await store.readState([key]))[0] ?? null;
     });
     this.#sharing = sharing.catch(() => {});
     return sharing;
   }
 
-  /** Gives `false` if another replica wrote meanwhile. */
-  async #merge(store: WrappedStore, key: string): Promise<boolean> {
-    const [stored = null] = await store.readState([key]);
+  /** Gives `false` if the key has been written since `stored` was read. */
+  async #merge(store: WrappedStore, key: string, stored: string | null): Promise<boolean> {
     const state = this.#state;
     if (stored) {
       const theirs = decodeValue<Shared>(stored);

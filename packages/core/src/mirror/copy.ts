@@ -50,17 +50,19 @@ export class Copy<Change> implements CopyView {
   readonly #prefix: string;
   readonly #plan: Pick<Plan, "mark">;
   readonly #effectOf: (change: Change) => RowEffect;
+  readonly #isSetAside: (row: RowKey) => boolean;
 
   constructor(
     store: WrappedStore,
     prefix: string,
     plan: Pick<Plan, "mark">,
-    effectOf: (change: Change) => RowEffect,
+    { effectOf, isSetAside }: { effectOf(change: Change): RowEffect; isSetAside(row: RowKey): boolean },
   ) {
     this.#store = store;
     this.#prefix = prefix;
     this.#plan = plan;
     this.#effectOf = effectOf;
+    this.#isSetAside = isSetAside;
   }
 
   #keyOf(row: RowKey): string {
@@ -74,9 +76,12 @@ export class Copy<Change> implements CopyView {
   async holds(rows: readonly RowKey[]): Promise<("yes" | "no" | "doubtful")[]> {
     if (rows.length === 0) return [];
     const values = await this.#store.readState(rows.map((row) => this.#keyOf(row)));
-    return values.map(heldIn).map((held) => {
+    return rows.map((row, index) => {
+      const held = heldIn(values[index]);
       if (held === undefined) return "no";
-      return held[3] === undefined ? "yes" : "doubtful";
+      const [digest, , , missedBy] = held;
+      const isKnown = digest !== UNKNOWN && digest !== UNKNOWN_AND_NEW;
+      return isKnown && missedBy === undefined && !this.#isSetAside(row) ? "yes" : "doubtful";
     });
   }
 
@@ -180,7 +185,8 @@ export class Copy<Change> implements CopyView {
         .filter(({ key, value }) => value !== (stored.get(key) ?? null)),
       doubts: () =>
         [...changed].map((key) => {
-          const [digest, ...rest] = heldIn(stored.get(key)) ?? [UNKNOWN_AND_NEW, mark, updated.get(key)?.[2]];
+          // A new row counts as seen only once it is sent, or a listing that is made again would not miss it.
+          const [digest, ...rest] = heldIn(stored.get(key)) ?? [UNKNOWN_AND_NEW, 0, updated.get(key)?.[2]];
           return { key, value: encodeValue([digest === UNKNOWN_AND_NEW ? digest : UNKNOWN, ...rest]) };
         }),
     };

@@ -1,4 +1,4 @@
-import { decodeValue, deleteState, encodeValue, statePages } from "../catch-up/state";
+import { decodeValue, encodeValue, statePages } from "../catch-up/state";
 import type { Lease } from "../idempotency/lease";
 import type { StateEntry } from "../store/contract";
 import { decodeKey } from "../store/keys";
@@ -51,8 +51,14 @@ export async function startAgain(
 }
 
 /** Leaves nothing. The plan goes first, so that an interrupted call leaves no claim to be complete. */
-export async function erase(store: WrappedStore, layout: Layout): Promise<void> {
-  await store.writeState([layout.plan, layout.oldSchedule].map((key) => ({ key, value: null })));
-  await deleteState(store, layout.rows);
-  await deleteState(store, layout.root);
+export async function erase(store: WrappedStore, layout: Layout, lease: Lease): Promise<void> {
+  const remove = (keys: string[]): Promise<unknown> =>
+    commit(
+      lease,
+      keys.map((key) => ({ key, value: null })),
+    );
+  await remove([layout.plan, layout.oldSchedule]);
+  for (const prefix of [layout.rows, layout.root]) {
+    for await (const page of statePages(store, prefix)) await remove(page.map(({ key }) => key));
+  }
 }

@@ -1,7 +1,10 @@
+import { finchnodeClient } from "@hooks/finchnode";
+import { finchnodeSimulator } from "@hooks/finchnode/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { DAY, MINUTE, start, workspace } from "../../test/support/mirrors";
 import { errorLog, gate, until, withoutRenewals } from "../../test/support/provider";
 import { DATABASES, onStores, TRANSACTIONAL } from "../../test/support/stores";
+import { dyingStore } from "../../test/support/unreliable";
 import { createMirror, memoryStore } from "..";
 
 function setUp(store = memoryStore(), rows = 2) {
@@ -144,6 +147,34 @@ describe("a change that is set aside", () => {
     expect([copy, (await mirror.status()).failing]).toEqual([titles(), []]);
   });
 
+  test.each(["delete", "upsert"])(
+    "does not hide a restore that left the row's time alone (a refused %s)",
+    async (refusedType) => {
+      const { make, write, simulator, lastEvent, clock, copy, titles } = setUp();
+      let isRefusing = false;
+      const mirror = make({ apply: refusing(write, ({ type }) => isRefusing && type === refusedType) });
+      await mirror.sync();
+      isRefusing = true;
+      if (refusedType === "upsert") simulator.editRow("row-1", { title: "Edited" });
+      else simulator.trashRow("row-1");
+      await expect(mirror.sync()).rejects.toThrow("private");
+      isRefusing = false;
+      if (refusedType === "upsert") {
+        clock.advance(2000);
+        simulator.moveRow("row-1");
+        await mirror.sync();
+        simulator.moveRow("row-1", simulator.dataSourceId);
+      } else {
+        simulator.restoreRow("row-1");
+      }
+      await mirror.notify(lastEvent());
+      await mirror.sync();
+      clock.advance(2000);
+      await mirror.sync();
+      expect(copy).toEqual(titles());
+    },
+  );
+
   test("none is, when the store is down and `apply` gets its driver's error", async () => {
     const store = memoryStore();
     let isDown = false;
@@ -179,6 +210,16 @@ describe("a change that is set aside", () => {
 });
 
 describe("send", () => {
+  /** The options of a process that commits nothing once it has sent a batch. */
+  function dyingAfterSend(store, write) {
+    let hasSent = false;
+    function send(changes) {
+      write(changes);
+      hasSent = true;
+    }
+    return { store: dyingStore(store, () => hasSent), send };
+  }
+
   /** A target that takes a batch, and whose reply to the first that matches is lost. */
   function losingOneReply(write, matches) {
     let isLost = false;
@@ -212,6 +253,37 @@ describe("send", () => {
       await mirror.sync();
     }
     expect(copy).toEqual(titles());
+  });
+
+  test("a restore's event is heeded if the process died after sending the delete", async () => {
+    const store = memoryStore();
+    const { simulator, make, write, lastEvent, copy, titles } = setUp(store);
+    const mirror = make({ send: write });
+    await mirror.sync();
+    simulator.trashRow("row-1");
+    await expect(make(dyingAfterSend(store, write)).sync()).rejects.toThrow();
+    simulator.restoreRow("row-1");
+    await mirror.notify(lastEvent());
+    await mirror.sync();
+    expect(copy).toEqual(titles());
+  });
+
+  test("a FinchNode record that goes after it was sent, and before that was saved, is deleted", async () => {
+    const simulator = finchnodeSimulator({ cursorLifetimeMs: MINUTE });
+    const { apiKey, fetch, clock } = simulator;
+    const source = finchnodeClient({ apiKey, fetch, clock, baseUrl: "http://localhost/api/v1" }).source();
+    const feed = { subject: simulator.grantConsent({ categories: ["labs"] }).subject, category: "labs" };
+    const store = memoryStore();
+    const sent = [];
+    const send = (changes) => sent.push(...changes.map(({ type }) => type));
+    const make = (more) => createMirror({ source, store, name: "copy", now: clock.now, send, ...more });
+    await make().sync();
+    const { id } = simulator.putRecord(feed);
+    clock.advance(5 * MINUTE);
+    await expect(make(dyingAfterSend(store, send)).sync()).rejects.toThrow();
+    simulator.deleteRecord({ ...feed, id });
+    await make().sync();
+    expect(sent).toEqual(["reset", "upsert", "delete"]);
   });
 
   test("a new row is still new when it is sent again", async () => {
@@ -309,6 +381,18 @@ test("an ignored event leaves no trace, and `forget({ everything: true })` leave
 });
 
 onStores(["PostgreSQL"], (create) => {
+  test("a row whose failed statement `apply` swallows waits alone, and the error says so", async () => {
+    const { make, log } = setUp((await create()).open(), 3);
+    const mirror = make({
+      async apply(changes, tx) {
+        if (changes.some(({ id }) => id === "row-2")) await tx.query("SELECT 1 / 0").catch(() => {});
+      },
+    });
+    await expect(mirror.sync()).rejects.toMatchObject({ code: "transaction_misused" });
+    expect((await mirror.status()).failing).toMatchObject([{ about: { id: "row-2" } }]);
+    expect(log.entries[0].error.message).toContain("savepoint");
+  });
+
   test("an apply that hangs is given up, so that the mirror can go on", async () => {
     const applying = gate();
     const { mirror, make } = setUp((await create()).open());

@@ -22,7 +22,7 @@ import { readStatus } from "./status";
 import { Turn, type TurnOptions } from "./turn";
 import type { Mirror, MirrorOptions, MirrorStatus, SyncResult } from "./types";
 import { wakeWrites } from "./wakes";
-import { RETRY_BUSY_MS, withLease } from "./with-lease";
+import { RETRY_BUSY_MS, type Release, withLease } from "./with-lease";
 
 const DEFAULT_POLL_MS = 2000;
 /** `run` keeps the lease through the rest of a rate limit's minute. */
@@ -96,7 +96,7 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
 
   function asWriter<Result>(
     layout: Layout,
-    task: (lease: Lease) => Promise<Result>,
+    task: (lease: Lease, release: Release) => Promise<Result>,
   ): Promise<Result | "busy"> {
     return withLease(settings, layout, (error) => report(error, { kind: "store" }), task);
   }
@@ -116,16 +116,20 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
     if (found === undefined) findAgainAt = Date.now() + FIND_AGAIN_AFTER_MS;
     const roots = await locate("open");
     const layout = layoutOf(roots.root);
-    const result = await asWriter(layout, async (lease): Promise<SyncResult> => {
+    const result = await asWriter(layout, async (lease, release): Promise<SyncResult> => {
       await takeOverOthers(roots, lease);
-      const { plan } = await readPlan(store, layout);
-      const turn = new Turn(settings, layout, lease, plan, { ...how, budget });
+      const start = await readPlan(store, layout);
+      const turn = new Turn(settings, layout, lease, start, { ...how, budget });
       listeners.add(turn.poke);
       const outcome = await turn.run().finally(() => listeners.delete(turn.poke));
-      if (outcome === "out_of_time" && turn.progress === 0 && isStuck())
+      if (outcome === "out_of_time" && !turn.hasProgressed && isStuck())
         turn.writer.failures.report(budgetExhausted());
-      await turn.writer.save();
-      return { outcome, applied: turn.writer.applied, nextDueAt: new Date(Math.max(plan.dueAt, now())) };
+      await turn.writer.finish(release);
+      return {
+        outcome,
+        applied: turn.writer.applied,
+        nextDueAt: new Date(Math.max(start.plan.dueAt, now())),
+      };
     });
     if (result !== "busy") return { ...result, layout };
     return { outcome: "busy", applied: 0, nextDueAt: new Date(now() + RETRY_BUSY_MS), layout };
@@ -216,7 +220,7 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
       const layout = layoutOf(roots.root);
       const result = await asWriter(layout, async (lease) => {
         if (extent.everything) {
-          for (const root of [...roots.others, roots.root]) await erase(store, layoutOf(root));
+          for (const root of [...roots.others, roots.root]) await erase(store, layoutOf(root), lease);
           // A tenant that has left must not raise alerts as a stale copy.
           stopWatching?.();
           stopWatching = undefined;

@@ -32,6 +32,18 @@ export interface LastEvent {
   nonce: string;
 }
 
+/** What others may write while a turn runs. */
+export interface News {
+  lastEvent: LastEvent | undefined;
+  /** As stored. */
+  budget: string | null;
+}
+
+/** What a turn starts from. */
+export interface Start extends News {
+  plan: Plan;
+}
+
 /** What is still of use in release 0.1.0's schedule. */
 interface OldSchedule extends Pick<Plan, "lastChangeAt" | "lastError"> {
   lastCompleteAt?: number;
@@ -47,14 +59,17 @@ function firstPlan({ lastCompleteAt, lastComparedAt, lastChangeAt, lastError }: 
   return { dueAt: 0, mark: FIRST_MARK, covered: {}, shown, lastChangeAt, lastError };
 }
 
-export async function readPlan(
-  store: WrappedStore,
-  layout: Layout,
-): Promise<{ plan: Plan; lastEvent: LastEvent | undefined; dueAt: number }> {
-  const [saved, old, event] = await store.readState([layout.plan, layout.oldSchedule, layout.lastEvent]);
+export async function readPlan(store: WrappedStore, layout: Layout): Promise<Start & { dueAt: number }> {
+  const keys = [layout.plan, layout.oldSchedule, layout.lastEvent, layout.budget];
+  const [saved, old, event, budget = null] = await store.readState(keys);
   const plan = saved ? decodeValue<Plan>(saved) : firstPlan(old ? decodeValue(old) : {});
   const lastEvent = event ? decodeValue<LastEvent>(event) : undefined;
-  return { plan, lastEvent, dueAt: lastEvent?.nonce === plan.seenEvent ? plan.dueAt : 0 };
+  return { plan, lastEvent, budget, dueAt: lastEvent?.nonce === plan.seenEvent ? plan.dueAt : 0 };
+}
+
+export async function readNews(store: WrappedStore, layout: Layout): Promise<News> {
+  const [event, budget = null] = await store.readState([layout.lastEvent, layout.budget]);
+  return { lastEvent: event ? decodeValue<LastEvent>(event) : undefined, budget };
 }
 
 /** Ranks the roots of one mirror: that of this release first, and then the one that 0.1.0 used last. */

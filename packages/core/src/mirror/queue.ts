@@ -153,8 +153,8 @@ export class Queue {
     this.#due.get(entry.priority)?.push(entry.last ? Infinity : entry.saved.place, entry);
   }
 
-  get hasUnsaved(): boolean {
-    return this.#unsaved.size > 0;
+  get unsavedCount(): number {
+    return this.#unsaved.size;
   }
 
   /** The writes for the unsaved changes and for `added`. Call `done` once they have committed, to queue those. */

@@ -44,7 +44,7 @@ export interface Coverage {
   comparedAt?: number | undefined;
 }
 
-/** A step of a mirror's read. All of it commits in one transaction. */
+/** A step of a mirror's read. All of it commits in one transaction, which it may share with later steps. */
 export interface MirrorStep<Change> extends Step<Change> {
   /** Tasks that follow from it. */
   tasks?: readonly Task[];
@@ -72,7 +72,7 @@ export interface UnseenRow {
 
 /** What the mirror knows of the rows in the copy. */
 export interface CopyView {
-  /** Whether the copy holds each row: `doubtful` if the last listing did not show it. */
+  /** Whether the copy holds each row: `doubtful` if a listing missed it, or its last change may not have arrived. */
   holds(rows: readonly RowKey[]): Promise<("yes" | "no" | "doubtful")[]>;
   /** Begins a listing, and gives its mark. Save the mark in the listing's first step. */
   newMark(): number;

@@ -1,8 +1,7 @@
 import { HooksError } from "../errors/hooks-error";
-import type { Lease } from "../idempotency/lease";
+import type { Ending, Lease } from "../idempotency/lease";
 import type { StateWrite } from "../store/contract";
 import { unlessAborted, withTimeLimit } from "../time/clock";
-import type { Difference } from "./copy";
 
 /** Without a limit, a call that hangs would hold the lease for ever. */
 const TIME_LIMIT_MS = 120_000;
@@ -40,58 +39,55 @@ function timedOut(what: string): () => HooksError {
 
 /** Whether an error says nothing of the changes that were being written. */
 export function isStoreFailure(error: unknown): boolean {
-  return error instanceof HooksError && /^(store_|lease_lost|transaction_misused)/.test(error.code);
+  return error instanceof HooksError && /^(store_|lease_lost)/.test(error.code);
 }
 
 /** Commits state, and whatever `run` writes, if the lease is still held. */
 export function commit(
   lease: Lease,
   writes: readonly StateWrite[],
-  run?: (tx: never) => unknown,
+  { run, ending = lease.renewal }: { run?: (tx: never) => unknown; ending?: Ending } = {},
 ): Promise<unknown> {
   return withTimeLimit(
     TIME_LIMIT_MS,
     undefined,
-    (signal) => lease.transaction(run ?? (() => {}), lease.renewal, writes, signal),
+    (signal) => lease.transaction(run ?? (() => {}), ending, writes, signal),
     timedOut(run ? "`apply`" : "A commit of the mirror's state"),
   );
 }
 
-/**
- * Gives changes to the target, and commits `writes` with or after them. Throws a {@link Refusal} if the target
- * failed. `lost` aborts when the lease can no longer be counted on.
- */
-export async function deliver<Change>(
-  target: Target<Change>,
+/** Commits changes and `writes` together. Throws a {@link Refusal} if `apply` failed. */
+export async function applyChanges<Change>(
+  apply: (changes: Change[], tx: never) => unknown,
+  changes: Change[],
   lease: Lease,
-  lost: AbortSignal,
-  { changes, doubts }: Difference<Change>,
   writes: readonly StateWrite[],
 ): Promise<void> {
-  if (changes.length === 0) return void (await commit(lease, writes));
-  if ("apply" in target) {
-    try {
-      // Binding keeps an async `apply` recognisable to a store that must refuse one before it starts.
-      await commit(lease, writes, target.apply.bind(undefined, changes));
-      return;
-    } catch (error) {
-      if (isStoreFailure(error)) throw error;
-      // An outage reaches `apply` as its driver's error, so the store must prove itself first.
-      await commit(lease, []);
-      throw new Refusal(error);
-    }
-  }
-  // The target may take the changes and its reply be lost. Whatever these rows become must then be sent.
-  await commit(lease, doubts());
   try {
-    const send = async (signal: AbortSignal): Promise<unknown> => {
-      signal.throwIfAborted();
-      return unlessAborted(target.send(changes, { signal }), signal);
-    };
-    await withTimeLimit(TIME_LIMIT_MS, lost, send, timedOut("`send`"));
+    // Binding keeps an async `apply` recognisable to a store that must refuse one before it starts.
+    await commit(lease, writes, { run: apply.bind(undefined, changes) });
+  } catch (error) {
+    if (isStoreFailure(error)) throw error;
+    // An outage reaches `apply` as its driver's error, so the store must prove itself first.
+    await commit(lease, []);
+    throw new Refusal(error);
+  }
+}
+
+/** Throws a {@link Refusal} if `send` failed. `lost` aborts when the lease can no longer be counted on. */
+export async function sendChanges<Change>(
+  send: (changes: Change[], context: { signal: AbortSignal }) => unknown,
+  changes: Change[],
+  lost: AbortSignal,
+): Promise<void> {
+  async function call(signal: AbortSignal): Promise<unknown> {
+    signal.throwIfAborted();
+    return unlessAborted(send(changes, { signal }), signal);
+  }
+  try {
+    await withTimeLimit(TIME_LIMIT_MS, lost, call, timedOut("`send`"));
   } catch (error) {
     lost.throwIfAborted();
     throw new Refusal(error);
   }
-  await commit(lease, writes);
 }

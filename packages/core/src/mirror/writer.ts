@@ -1,9 +1,8 @@
 import type { Task } from "../catch-up/source";
-import { encodeValue } from "../catch-up/state";
+import { encodeValue, type SavedValue } from "../catch-up/state";
 import { HooksError } from "../errors/hooks-error";
 import { type Lease, leaseLost } from "../idempotency/lease";
-import type { StateWrite } from "../store/contract";
-import { encodeKey } from "../store/keys";
+import type { StateEntry, StateWrite } from "../store/contract";
 import { DueHeap } from "../time/due-heap";
 import { Copy, type Difference } from "./copy";
 import { appliedFact } from "./facts";
@@ -12,8 +11,11 @@ import type { Layout } from "./layout";
 import { later, type Plan } from "./plan";
 import { type Entry, Queue } from "./queue";
 import type { Settings } from "./settings";
-import { type MirrorStep, PRIORITIES, type Priority } from "./source";
-import { commit, deliver, Refusal } from "./target";
+import { type MirrorStep, PRIORITIES, type Priority, type RowKey } from "./source";
+import { SourceState } from "./source-state";
+import { applyChanges, commit, Refusal, sendChanges } from "./target";
+import { deleteUnchanged, wakePages } from "./wakes";
+import type { Release } from "./with-lease";
 
 /** The running task that a step comes from. */
 export interface Author {
@@ -25,12 +27,24 @@ export interface Author {
   overtaken?: boolean;
 }
 
+/** What a step changes besides rows. */
+interface Notes {
+  update?: Partial<Plan>;
+  save?: readonly SavedValue[];
+  added?: readonly Entry[];
+  removed?: readonly string[];
+}
+
+/** Steps that change no row share a commit, until this much is unsaved. */
+const MOST_UNSAVED = 500;
+
 /** All that the holder of a mirror's lease changes: the copy, its record of it, the queue and the plan. */
 export class Writer<Change> {
   applied = 0;
   readonly plan: Plan;
   readonly queue: Queue;
   readonly copy: Copy<Change>;
+  readonly state: SourceState;
   readonly failures: Failures;
   /** Aborts when the lease can no longer be counted on. */
   readonly lost: AbortSignal;
@@ -40,6 +54,9 @@ export class Writer<Change> {
   readonly #isRunning: (entry: Entry) => boolean;
   readonly #waiting = new DueHeap<() => void>();
   #busy = false;
+  #hasTakenWakes = false;
+  /** The wake-ups whose tasks are in the queue. Each is deleted once its task is saved. */
+  readonly #takenWakes: StateEntry[] = [];
   #savedPlan: string | null;
   #savedFailing: string | null | undefined;
 
@@ -58,11 +75,21 @@ export class Writer<Change> {
     this.#savedPlan = encodeValue(plan);
     this.plan = plan;
     this.queue = new Queue(layout.tasks, (task) => source.rulesFor(task));
-    this.copy = new Copy(store, layout.rows, plan, (change) => source.effectOf(change));
+    this.copy = new Copy(store, layout.rows, plan, {
+      effectOf: (change) => source.effectOf(change),
+      isSetAside: (row) => this.#isSetAside(row),
+    });
+    this.state = new SourceState(store, layout.source, () => this.save());
     this.failures = new Failures(settings, plan, this.queue, onError);
     const lost = new AbortController();
     lease.onLost = () => lost.abort(leaseLost());
     this.lost = lost.signal;
+  }
+
+  #isSetAside(row: RowKey): boolean {
+    const { source } = this.#settings;
+    const retry = source.retryOf?.(source.removalOf(row));
+    return retry !== undefined && this.queue.get(retry) !== undefined;
   }
 
   /** Commits one at a time, the most urgent first. */
@@ -78,14 +105,15 @@ export class Writer<Change> {
     }
   }
 
-  /** The writes that bring the stored queue and plan up to date, and what to call once they have committed. */
-  #bookkeeping(
-    update: Partial<Plan>,
-    added: readonly Entry[] = [],
-    removed: readonly string[] = [],
-  ): { writes: StateWrite[]; done(): void } {
+  /** Has `commitAll` commit the given writes, the notes, and all that is unsaved. */
+  async #commitWith(
+    commitAll: (writes: StateWrite[]) => Promise<unknown>,
+    others: readonly StateWrite[],
+    { update, save = [], added = [], removed = [] }: Notes,
+  ): Promise<void> {
     const { plan, queue } = this;
-    const { writes, done } = queue.writesWith(added, removed);
+    const parts = [this.state.writesWith(save), queue.writesWith(added, removed)];
+    const writes = parts.flatMap((part) => part.writes);
     if (queue.loads === 0) plan.load = undefined;
     else plan.load = { startedAt: this.#settings.now(), rows: 0, ...plan.load, waiting: queue.loads };
     plan.oldestDeletionAt = [...queue.urgent].reduce<number | undefined>(
@@ -95,26 +123,53 @@ export class Writer<Change> {
     const savedPlan = encodeValue({ ...plan, ...update });
     const savedFailing = encodeValue(summaryOf(queue));
     if (savedPlan !== this.#savedPlan) writes.push({ key: this.#layout.plan, value: savedPlan });
-    if (writes.length > 0 && savedFailing !== this.#savedFailing)
-      writes.push({ key: this.#layout.failing, value: savedFailing });
-    return {
-      writes,
-      done: () => {
-        done();
-        Object.assign(plan, update);
-        this.#savedPlan = savedPlan;
-        if (writes.length > 0) this.#savedFailing = savedFailing;
-      },
-    };
+    const savesFailing = writes.length > 0 && savedFailing !== this.#savedFailing;
+    if (savesFailing) writes.push({ key: this.#layout.failing, value: savedFailing });
+    await commitAll([...others, ...writes]);
+    for (const part of parts) part.done();
+    Object.assign(plan, update);
+    this.#savedPlan = savedPlan;
+    if (savesFailing) this.#savedFailing = savedFailing;
   }
 
-  /** Commits the queue and the plan, if they have changed, and any other writes. */
-  save(others: readonly StateWrite[] = []): Promise<void> {
-    return this.#inTurn("deletion", async () => {
-      const { writes, done } = this.#bookkeeping({});
-      if (writes.length + others.length > 0) await commit(this.#lease, [...writes, ...others]);
-      done();
+  get hasUnsaved(): boolean {
+    return this.queue.unsavedCount + this.state.unsavedCount + this.#takenWakes.length > 0;
+  }
+
+  /** Commits whatever is unsaved. */
+  save(): Promise<void> {
+    return this.#saveWith(async (writes) => {
+      if (writes.length > 0) await commit(this.#lease, writes);
     });
+  }
+
+  /** The same, with any other writes, as the last commit under the lease. */
+  finish(release: Release, others: readonly StateWrite[] = []): Promise<void> {
+    return this.#saveWith(release, others);
+  }
+
+  #saveWith(commitAll: Release, others: readonly StateWrite[] = []): Promise<void> {
+    return this.#inTurn("deletion", async () => {
+      const wakes = this.#takenWakes.splice(0);
+      await this.#commitWith(commitAll, others, {});
+      await deleteUnchanged(this.#settings.store, wakes);
+    });
+  }
+
+  /** Queues the tasks that events have left. */
+  async takeWakes(): Promise<void> {
+    const { store, now } = this.#settings;
+    const { queue } = this;
+    // This also waits for a deletion that is under way, or the same ones would be taken twice.
+    if (this.#hasTakenWakes) await this.save();
+    this.#hasTakenWakes = true;
+    for await (const wakes of wakePages(store, this.#layout)) {
+      if (this.#takenWakes.length > 0) await this.save();
+      for (const { key, data, dueAt, at = now(), stored } of wakes) {
+        queue.put(queue.entryFor({ key, data }, { dueAt, at }));
+        this.#takenWakes.push(stored);
+      }
+    }
   }
 
   /** Commits a step. If the target refuses it and the source allows, only the changes at fault are left out. */
@@ -135,20 +190,30 @@ export class Writer<Change> {
       const difference = await this.copy.differenceOf({
         changes: rows.map(({ row }) => source.removalOf(row)),
       });
-      await this.#deliver("deletion", difference, difference.writes);
+      await this.#deliver("deletion", difference, {});
       this.applied += difference.changes.length;
     }
     return this.applied;
   }
 
-  async #deliver(
-    priority: Priority,
-    difference: Difference<Change>,
-    writes: readonly StateWrite[],
-  ): Promise<void> {
+  /** Gives changes to the target, and commits the record of them and the notes with or after that. */
+  async #deliver(priority: Priority, difference: Difference<Change>, notes: Notes): Promise<void> {
     const { target, audience } = this.#settings;
-    const applied = appliedFact(this.#settings, priority, difference.changes);
-    await deliver(target, this.#lease, this.lost, difference, writes);
+    const { changes } = difference;
+    const applied = appliedFact(this.#settings, priority, changes);
+    const commitOnly = (writes: StateWrite[]): Promise<unknown> => commit(this.#lease, writes);
+    if (changes.length === 0) {
+      await this.#commitWith(commitOnly, difference.writes, notes);
+    } else if ("apply" in target) {
+      const commitAll = (writes: StateWrite[]): Promise<void> =>
+        applyChanges(target.apply, changes, this.#lease, writes);
+      await this.#commitWith(commitAll, difference.writes, notes);
+    } else {
+      // The target may take the changes and its reply be lost. Whatever these rows become must then be sent.
+      await this.#commitWith(commitOnly, difference.doubts(), {});
+      await sendChanges(target.send, changes, this.lost);
+      await this.#commitWith(commitOnly, difference.writes, notes);
+    }
     if (applied) audience?.tell(applied);
   }
 
@@ -187,9 +252,6 @@ export class Writer<Change> {
     const { plan, queue } = this;
     const difference = await this.copy.differenceOf(step);
     const count = difference.changes.length;
-    const saved = new Map(
-      step.save?.map(([key, value]) => [this.#layout.source + encodeKey(key), encodeValue(value)]),
-    );
     const added = (step.tasks ?? []).flatMap((task) => this.#followUp(task, author.entry));
     // A row's new change, even one that does nothing, outdates the one that was set aside.
     const outdated = (queue.failing.size > 0 ? step.changes : []).flatMap((change) => {
@@ -198,15 +260,16 @@ export class Writer<Change> {
     });
     const update: Partial<Plan> = count > 0 ? { lastChangeAt: now() } : {};
     if (step.covered) update.covered = later(plan.covered, step.covered, plan.coveredFrom);
-    if (count + difference.writes.length + saved.size + added.length + outdated.length === 0) {
+    const { save = [] } = step;
+    const unsaved = queue.unsavedCount + this.state.unsavedCount + save.length + added.length;
+    if (count + difference.writes.length + outdated.length === 0 && unsaved <= MOST_UNSAVED) {
       Object.assign(plan, update);
+      this.state.put(save);
+      for (const entry of added) queue.put(entry);
       return;
     }
 
-    const { writes, done } = this.#bookkeeping(update, added, outdated);
-    const state = [...saved].map(([key, value]) => ({ key, value }));
-    await this.#deliver(author.priority, difference, [...difference.writes, ...state, ...writes]);
-    done();
+    await this.#deliver(author.priority, difference, { update, save, added, removed: outdated });
     if (count === 0) return;
     this.applied += count;
     if (plan.load && author.priority === "load") plan.load.rows += count;

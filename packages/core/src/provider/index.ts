@@ -20,7 +20,7 @@
  */
 
 export { createCatchUp, POSITION_OPTIONS } from "../catch-up/catch-up";
-export { PageSize } from "../catch-up/page-size";
+export { PageSize, tookTooLong } from "../catch-up/page-size";
 export {
   CHECK,
   type Identity,

@@ -1,6 +1,6 @@
 import { HooksError, type SavedValue, type UnseenRow } from "@hooks/core/provider";
-import { feedKey, hasEnded, hasUnnamedSource, names, partialIn, sourceOf } from "../catch-up/position";
-import type { FeedId, FinchnodeMirrorChange, RecordChange } from "../changes";
+import { feedKey, hasUnnamedSource, partialIn } from "../catch-up/position";
+import type { FeedId, FinchnodeMirrorChange } from "../changes";
 import {
   changeCursorOf,
   changePages,
@@ -13,6 +13,7 @@ import {
 } from "../endpoints";
 import { isIncomplete } from "../meta";
 import { type Block, blockKey } from "./deletion";
+import { explain, reasonToDelete } from "./explain";
 import type { FeedState, ListingProgress, Run, RunStep, Steps } from "./state";
 import type { FeedData } from "./tasks";
 
@@ -68,35 +69,6 @@ class FeedReader {
     yield* this.#list();
   }
 
-  #isPermitted(source: string | undefined): boolean {
-    return this.#state.permit?.sources?.includes(source ?? "") !== false;
-  }
-
-  #isHistory(change: RecordChange & { type: "upsert" }): boolean {
-    const state = this.#state;
-    const { loading, changedFrom, syncing, strays } = state;
-    const source = sourceOf(change);
-    if (loading) return true;
-    // Where records never carry the names that receipts do, their source tells nothing.
-    const isNamed = names(state, source);
-    if (changedFrom ? !names(changedFrom, source) : !isNamed && strays !== "checked") return true;
-    if (
-      !syncing ||
-      (isNamed && source !== undefined && !syncing.sources.some((each) => (each ?? source) === source))
-    )
-      return false;
-    const arrivedAt = Date.parse(change.changedAt ?? change.record.syncedAt ?? "");
-    return !(arrivedAt > (syncing.endedAt ?? Infinity));
-  }
-
-  #explain(changes: RecordChange[], areHistory = false): FinchnodeMirrorChange[] {
-    return changes.flatMap((change): FinchnodeMirrorChange[] => {
-      if (change.type === "delete") return [{ ...change, reason: "deleted" }];
-      if (!this.#isPermitted(sourceOf(change))) return [];
-      return [Object.assign(change, { isNew: true, backfill: areHistory || this.#isHistory(change) })];
-    });
-  }
-
   /** What is saved once the copy has all that the feed held at `readAt`. */
   #caughtUp(readAt: number, changed: boolean): FeedState {
     const state = this.#state;
@@ -121,7 +93,7 @@ class FeedReader {
         changed ||= changes.length > 0;
         const strays = this.#state.strays ?? (hasUnnamedSource(changes, this.#state) ? "new" : undefined);
         yield {
-          changes: this.#explain(changes),
+          changes: explain(this.#state, changes),
           save: this.#saving({
             cursor,
             strays,
@@ -163,7 +135,7 @@ class FeedReader {
       yield last;
       for await (const { rows } of copy.unseen([this.#feed.subject, this.#feed.category], listing.mark)) {
         for (const row of rows) {
-          const reason = this.#reasonToDelete(row, listing);
+          const reason = reasonToDelete(this.#state, row, listing);
           if (reason)
             changes.push({
               type: "delete",
@@ -188,17 +160,6 @@ class FeedReader {
     }
   }
 
-  #reasonToDelete(
-    { tag, missedBefore }: UnseenRow,
-    listing: ListingProgress,
-  ): "access_ended" | "missing" | undefined {
-    const state = this.#state;
-    // Here the receipts and the listing agree, even if the listing calls itself incomplete.
-    if (!this.#isPermitted(tag) && (tag !== undefined || !listing.partial)) return "access_ended";
-    if (state.changedFrom && hasEnded(tag, state.changedFrom, state)) return "access_ended";
-    return missedBefore && !listing.partial ? "missing" : undefined;
-  }
-
   /** Yields all pages but the last, which it returns. `count` is unknown for a listing that was resumed. */
   async *#listPages(
     listing: ListingProgress,
@@ -220,7 +181,7 @@ class FeedReader {
         if (count !== undefined) count += page.data.length;
 
         const { loading, partial } = this.#state;
-        const changes = this.#explain(upserts, partial === "missing");
+        const changes = explain(this.#state, upserts, partial === "missing");
         last = this.#isSelected
           ? { changes }
           : {

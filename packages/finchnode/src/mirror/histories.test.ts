@@ -1,7 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
-import { createReceiver, HooksError } from "@hooks/core";
+import { createMirror, createReceiver, HooksError } from "@hooks/core";
 import { seededRandom } from "@hooks/core/testing";
 import { afterEach, expect, test } from "vitest";
+import { dyingStore, withAfterStep } from "../../../core/test/support/unreliable";
 import { collect, DAY_MS, refusal, setUp } from "../../test/support";
 import { finchnodeWebhooks } from "..";
 import type { Grant } from "../testing";
@@ -150,7 +151,14 @@ function history(seed: number, { deletions: hasDeletions }) {
 }
 
 function expectedFailure(error: unknown): undefined {
-  const codes = ["feeds_failed", "subject_not_found", "rate_limited", "api_error", "api_unreachable"];
+  const codes = [
+    "feeds_failed",
+    "subject_not_found",
+    "rate_limited",
+    "api_error",
+    "api_unreachable",
+    "lease_lost",
+  ];
   if (!(error instanceof Crash || (error instanceof HooksError && codes.includes(error.code)))) throw error;
 }
 
@@ -234,14 +242,23 @@ test("a mirror claims only what is true, ends equal to the source, and applies e
     simulator.deliverTo(receiver.fetch);
     let refusedId: string | undefined;
     hooks.rewrite = world.answerWrongly;
-    hooks.beforeApply = (changes) => {
+    function apply(changes) {
       if (!calm && (chance(0.05) || changes.some((change) => (change.id ?? change.subject) === refusedId)))
         throw new Crash();
-    };
+      for (const change of changes) copy.apply(change);
+    }
+    function send(changes) {
+      if (calm || !chance(0.15)) return apply(changes);
+      // The target takes some or all of the batch, and its reply is lost.
+      apply(changes.slice(0, upTo(2 * changes.length)));
+      throw new Crash();
+    }
+    const sends = seed % 2 === 0;
 
     const lies = [];
     async function checkClaim() {
-      const { lastCompleteAt } = await mirror.status();
+      const { lastCompleteAt, lastComparedAt } = await mirror.status();
+      if (lastComparedAt && !(lastComparedAt <= lastCompleteAt)) lies.push("lastComparedAt");
       if (!lastCompleteAt) return;
       claims++;
       lies.push(...falseClaims(world, lastCompleteAt.getTime(), selection, received));
@@ -255,7 +272,15 @@ test("a mirror claims only what is true, ends equal to the source, and applies e
       ];
       selection = calm ? {} : pick([{}, {}, selection, ...narrow]);
       const baseUrl = pick(["http://finchnode.test/api/v1", "http://proxy.test/api/v1"]);
-      mirror = world.mirrorOf({ ...selection, concurrency: upTo(4) }, DAY_MS, { baseUrl });
+      const source = world.clientWith({ baseUrl }).source({ ...selection, concurrency: upTo(4) });
+      mirror = createMirror({
+        source: withAfterStep(source, checkClaim),
+        store: dyingStore(store, () => !calm && chance(0.01)),
+        name: "copy",
+        now: clock.now,
+        onError() {},
+        ...(sends ? { send } : { apply }),
+      });
     }
 
     async function pass(requests: number) {
@@ -290,7 +315,8 @@ test("a mirror claims only what is true, ends equal to the source, and applies e
       if ((await pass(8 + passes)).outcome !== "out_of_time")
         clock.advance(world.hidden.size > 0 ? DAY_MS : 400_000);
     }
-    const applied = copy.takeTypes().filter((type) => type === "deletion_requested").length;
+    const requests = copy.changes.filter(({ type }) => type === "deletion_requested");
+    const applied = sends ? new Set(requests.map(({ eventId }) => eventId)).size : requests.length;
     return lies.length === 0 && world.isRight() && applied === world.deletions.length;
   });
   expect(wrong).toEqual([]);

@@ -327,6 +327,34 @@ describe("absence", () => {
     expect((await mirror.status()).lastCompleteAt).toEqual(new Date(clock.now()));
   });
 
+  test.each(["not_started", "syncing", "failed", "reauthorization_required"])(
+    "an empty listing whose sync is %s deletes nothing",
+    async (syncStatus) => {
+      const { patient, mirror, after, hooks, copy, errors } = setUpMirror();
+      patient(2);
+      await mirror.sync();
+      hooks.rewrite = (body, path) => {
+        if (path.endsWith("/labs")) Object.assign(body, { data: [], meta: { ...body.meta, syncStatus } });
+      };
+      await after(DAY_MS);
+      expect([copy.rows.size, errors]).toMatchObject([2, [{ code: "listing_incomplete" }]]);
+    },
+  );
+
+  test("a chart whose snapshot always gets 504 is read by its feeds, and still loses a revoked source", async () => {
+    const { patient, mirror, after, simulator, refuse, copy, shared, errors } = setUpMirror();
+    const { subject } = patient(2, ["labs", "vitals", "claims"]);
+    const second = simulator.grantConsent({ subject, source: "system-b", categories: ["labs"] });
+    simulator.grantConsent({ subject, source: "system-b", categories: ["vitals"] });
+    simulator.putRecord({ subject, category: "labs", record: { source: "system-b" } });
+    refuse("/records$", 504);
+    await mirror.sync();
+    expect([copy.rows.size, errors]).toMatchObject([7, [{ status: 504 }]]);
+    simulator.revokeConsent(second);
+    await after(300_000);
+    expect([copy.rows.size, copy.rows]).toEqual([6, shared()]);
+  });
+
   test("a revoked source's records go even while listings are partial, and the hidden ones stay", async () => {
     const { patient, mirror, simulator, copy, tell, latest } = setUpMirror();
     const { subject, receiptId } = patient(1, ["allergies", "labs"]);

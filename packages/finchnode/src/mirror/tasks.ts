@@ -39,6 +39,10 @@ export function endsConsent(notice: EventData["notice"]): boolean {
   return notice?.type === "consent.revoked" || notice?.type === "consent.expired";
 }
 
+export function isAboutConsent({ notice }: EventData): boolean {
+  return notice?.type.startsWith("consent.") === true;
+}
+
 export function causeOf({ eventId, notice }: EventData): ChangeCause {
   const { receiptId, createdAt: occurredAt } = notice ?? {};
   return { ...(eventId && { eventId }), ...(receiptId && { receiptId }), ...(occurredAt && { occurredAt }) };

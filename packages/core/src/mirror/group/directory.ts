@@ -16,10 +16,12 @@ export interface Standing {
   dueAt: number;
   completeAt: number;
   failure?: Failure | undefined;
+  /** It has a deletion or an event's read left over. */
+  isPressing?: boolean | undefined;
 }
 
-/** Why a member needs a turn, most urgent first. */
-export const CALLS = ["deletion", "event", "due"] as const;
+/** Why a member needs a turn, most urgent first. The first two are wake-ups, and the others due times. */
+export const CALLS = ["deletion", "event", "leftover", "due"] as const;
 
 export interface Call {
   kind: (typeof CALLS)[number];
@@ -29,6 +31,8 @@ export interface Call {
 }
 
 const NEW_MEMBER: Standing = { dueAt: 0, completeAt: 0 };
+const PRESENT = encodeValue(true);
+const LEFTOVER = encodeValue("leftover");
 /** An idle group reads only this many due times. */
 const FIRST_PAGE_SIZE = 10;
 const PAGE_SIZE = 1000;
@@ -82,6 +86,10 @@ export class Directory {
     return members;
   }
 
+  async hasMembers(scope: string): Promise<boolean> {
+    return (await this.#store.listState(this.#key("members", scope), "", 1)).length > 0;
+  }
+
   async read(member: MirrorMember): Promise<{ membership: Membership | undefined; standing: Standing }> {
     const keys = [this.membershipKey(member), this.#key("standings", member.scope, member.id)];
     const [membership, standing] = await this.#store.readState(keys);
@@ -113,8 +121,8 @@ export class Directory {
       if (standing === undefined) return new Map();
       const entries = new Map([
         [this.#key("standings", scope, id), encodeValue(standing)],
-        [this.#key("due", sortable(standing.dueAt), scope, id), encodeValue(true)],
-        [this.#key("complete", sortable(standing.completeAt), scope, id), encodeValue(true)],
+        [this.#key("due", sortable(standing.dueAt), scope, id), standing.isPressing ? LEFTOVER : PRESENT],
+        [this.#key("complete", sortable(standing.completeAt), scope, id), PRESENT],
       ]);
       return standing.failure
         ? entries.set(this.#key("failing", scope, id), encodeValue(standing.failure))
@@ -152,7 +160,11 @@ export class Directory {
       const page = await this.#store.listState(this.#key("due"), calls.at(-1)?.entry.key ?? "", size);
       for (const entry of page) {
         if (timeIn(entry.key) > now) return { calls, nextAt: timeIn(entry.key) };
-        calls.push({ kind: "due", member: memberIn(entry.key), entry });
+        calls.push({
+          kind: entry.value === LEFTOVER ? "leftover" : "due",
+          member: memberIn(entry.key),
+          entry,
+        });
       }
       if (page.length < size) return { calls, nextAt: Infinity };
     }

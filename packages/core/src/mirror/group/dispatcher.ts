@@ -65,7 +65,7 @@ export class Dispatcher {
   readonly #directory: Directory;
   readonly #members: Pick<Members<never>, "serve">;
   readonly #options: DispatchOptions;
-  readonly #lines = { deletion: new Line(), event: new Line(), due: new Line() };
+  readonly #lines = { deletion: new Line(), event: new Line(), leftover: new Line(), due: new Line() };
   readonly #running = new Set<string>();
   /** Members that another replica was serving, and when to try them again. */
   readonly #busy = new Map<string, number>();
@@ -132,12 +132,14 @@ export class Dispatcher {
     for (const [name, until] of this.#busy) if (until <= now) this.#busy.delete(name);
     const isFree = ({ member }: Call): boolean =>
       !this.#running.has(nameOf(member)) && !this.#busy.has(nameOf(member));
+    const lineUp = (kinds: Call["kind"][], calls: Call[]): void => {
+      for (const kind of kinds)
+        this.#lines[kind].replace(calls.filter((call) => call.kind === kind && isFree(call)));
+    };
     const listWoken = now >= this.#listWokenAt;
     if (listWoken) {
       this.#listWokenAt = now + pollMs;
-      const calls = (await this.#directory.woken()).filter(isFree);
-      for (const kind of ["deletion", "event"] as const)
-        this.#lines[kind].replace(calls.filter((call) => call.kind === kind));
+      lineUp(["deletion", "event"], await this.#directory.woken());
     }
     const { due } = this.#lines;
     const hasFallenDue = due.isEmpty && this.#shared.now() >= this.#nextDueAt;
@@ -147,7 +149,7 @@ export class Dispatcher {
       this.#listDueAt = now + pollMs;
       const { calls, nextAt } = await this.#directory.due(this.#shared.now());
       this.#nextDueAt = nextAt;
-      due.replace(calls.filter(isFree));
+      lineUp(["leftover", "due"], calls);
     }
     return wasIdle && listWoken && listDue;
   }
@@ -168,6 +170,7 @@ export class Dispatcher {
     const { store } = this.#shared;
     const name = nameOf(call.member);
     const startedAt = Date.now();
+    const wasWoken = call.kind === "deletion" || call.kind === "event";
     let gaveWay = false;
     const shouldGiveWay = (): boolean => {
       gaveWay ||= Date.now() - startedAt >= (line.isEmpty ? LONGEST_TURN_MS : SHORTEST_TURN_MS);
@@ -182,10 +185,10 @@ export class Dispatcher {
       const result = await this.#members.serve(call.member, { signal, pollMs, eager: once, shouldGiveWay });
       if (result === "busy") return void this.#busy.set(name, Date.now() + pollMs);
       this.applied += result.applied;
-      if (call.kind !== "due") await deleteUnchanged(store, [{ key: call.entry.key, value }]);
+      if (wasWoken) await deleteUnchanged(store, [{ key: call.entry.key, value }]);
       if (gaveWay) this.#nextDueAt = 0;
       // An event may have come too late for this turn.
-      if (call.kind !== "due" && line.isEmpty) this.#listWokenAt = 0;
+      if (wasWoken && line.isEmpty) this.#listWokenAt = 0;
       await nextTurn();
     } catch (error) {
       this.#failure ??= { error };

@@ -1,10 +1,11 @@
 import { finchnodeClient } from "@hooks/finchnode";
 import { finchnodeSimulator } from "@hooks/finchnode/testing";
-import { expect, test, vi } from "vitest";
+import { expect, inject, test, vi } from "vitest";
 import { MINUTE, start, workspace } from "../../../test/support/mirrors";
 import { errorLog, gate, until } from "../../../test/support/provider";
-import { onStores, TRANSACTIONAL } from "../../../test/support/stores";
+import { onStores, openPool, TRANSACTIONAL, uniqueName } from "../../../test/support/stores";
 import { createMirrorGroup, memoryStore } from "../..";
+import { postgresStore } from "../../stores/postgres";
 import { virtualClock } from "../../testing";
 
 const id = "exampleDb001";
@@ -154,6 +155,25 @@ test("a load that has the only place holds up no event, gives way to another loa
   expect((await store.listState("", "", 1000)).filter(({ key }) => key.includes("huge"))).toEqual([]);
 });
 
+test("an event's second read does not wait behind a backlog of loads", async () => {
+  const { tenants, group, make, clock } = setUp(["quick", "slow"]);
+  await group.add({ scope: "quick", id });
+  await group.sync();
+  const { simulator, lastEvent, copy } = tenants.quick;
+  simulator.editRow("row-1");
+  await group.notify(lastEvent(), { scope: "quick" });
+  await group.sync();
+  // It shows only after the first read, as a late write does.
+  simulator.createRow();
+  const loading = gate();
+  tenants.slow.simulator.intercept(() => new Promise(() => loading.open()));
+  await group.add({ scope: "slow", id });
+  start(make({ concurrency: 1 }));
+  await loading.opened;
+  clock.advance(MINUTE);
+  await until(() => expect(copy.size).toBe(3));
+});
+
 test("a removal whose deletes are refused is finished later, and bars adding meanwhile", async () => {
   const { tenants, group, make, addAll, clock } = setUp(["a"]);
   await addAll();
@@ -205,15 +225,32 @@ test("a FinchNode tenant's deletion request is applied while its rate limit hold
   expect([types, simulator.requestCount()]).toEqual([["deletion_requested"], 1]);
 });
 
+test.skipIf(!inject("postgresUrl"))(
+  "an `apply` that idles too long is told of `idleTimeoutMs`, and holds up only its own tenant",
+  async () => {
+    const store = postgresStore(openPool(), { schema: uniqueName(), idleTimeoutMs: 500 });
+    const { tenants, group, make, addAll } = setUp(["slow", "sound"], store);
+    await addAll();
+    async function apply(changes, _tx, { scope }) {
+      if (scope === "slow") await new Promise((resolve) => setTimeout(resolve, 1000));
+      else tenants[scope].write(changes);
+    }
+    expect(await make({ apply, concurrency: 1 }).sync()).toMatchObject({ outcome: "complete", applied: 2 });
+    expect((await group.status()).failing).toMatchObject([
+      { scope: "slow", message: expect.stringContaining("idleTimeoutMs") },
+    ]);
+  },
+);
+
 onStores(["SQLite"], (create) => {
   test("an async apply is refused before it starts", async () => {
-    const { make, addAll } = setUp(["a"], (await create()).open());
+    const { make, addAll, log } = setUp(["a"], (await create()).open());
     await addAll();
     let started = false;
     const apply = async () => {
       started = true;
     };
-    await expect(make({ apply }).sync()).rejects.toMatchObject({ code: "transaction_misused" });
-    expect(started).toBe(false);
+    await make({ apply }).sync();
+    expect([started, log.codes()[0]]).toEqual([false, "transaction_misused"]);
   });
 });

@@ -2,13 +2,14 @@ import { deleteState } from "../../catch-up/state";
 import type { Report } from "../../errors/report";
 import type { Lease } from "../../idempotency/lease";
 import type { Budget } from "../budget";
+import { isPressing } from "../due";
 import { codeAndMessage, summaryOf } from "../failures";
 import { erase } from "../forget";
 import { backoffMs, readPlan } from "../plan";
 import { budgetFor, type Settings, type SharedSettings } from "../settings";
-import { commit, isStoreFailure, Refusal } from "../target";
+import { commit, Refusal } from "../target";
 import { Turn, type TurnOptions } from "../turn";
-import { withLease } from "../with-lease";
+import { type Release, withLease } from "../with-lease";
 import { Writer } from "../writer";
 import { type Directory, nameOf, type Standing } from "./directory";
 import type { MirrorMember } from "./types";
@@ -59,37 +60,51 @@ export class Members<Change> {
     how?: MemberTurn,
   ): Promise<{ applied: number; failure?: { error: unknown } } | "busy"> {
     const layout = this.#directory.layoutOf(member);
-    return withLease(this.#shared, layout, this.#onError(member, "store"), async (lease) => {
+    return withLease(this.#shared, layout, this.#onError(member, "store"), async (lease, release) => {
       const { membership, standing } = await this.#directory.read(member);
       try {
         if (membership?.leaving)
           return { applied: await this.#remove(member, lease, standing, membership.leaving) };
-        return { applied: membership && how ? await this.#takeTurn(member, lease, standing, how) : 0 };
+        if (!membership || !how) return { applied: 0 };
+        return { applied: await this.#takeTurn(member, { lease, release }, standing, how) };
       } catch (thrown) {
-        if (isStoreFailure(thrown)) throw thrown;
-        const failure = thrown instanceof Refusal ? thrown.error : thrown;
-        if (how) this.#onError(member)(failure);
-        const now = this.#shared.now();
-        const { attempts = 0, since = now } = standing.failure ?? {};
-        const moved: Standing = {
-          completeAt: standing.completeAt,
-          dueAt: now + backoffMs(attempts + 1, this.#shared.intervalMs),
-          failure: { ...codeAndMessage(failure), attempts: attempts + 1, since },
-        };
-        await commit(lease, this.#directory.moveWrites(member, standing, moved));
-        return { applied: 0, failure: { error: failure } };
+        const error = thrown instanceof Refusal ? thrown.error : thrown;
+        // If even this fails, the fault is the store's or the lease's, and not the member's.
+        await this.#putOff(member, release, error).catch(() => Promise.reject(error));
+        if (how) this.#onError(member)(error);
+        return { applied: 0, failure: { error } };
       }
     });
   }
 
-  async #takeTurn(member: MirrorMember, lease: Lease, standing: Standing, how: MemberTurn): Promise<number> {
+  async #putOff(member: MirrorMember, release: Release, error: unknown): Promise<void> {
+    // Read again, since a commit whose reply was lost may have moved it.
+    const { membership, standing } = await this.#directory.read(member);
+    if (membership === undefined) return;
+    const now = this.#shared.now();
+    const { attempts = 0, since = now } = standing.failure ?? {};
+    const moved: Standing = {
+      ...standing,
+      dueAt: now + backoffMs(attempts + 1, this.#shared.intervalMs),
+      failure: { ...codeAndMessage(error), attempts: attempts + 1, since },
+    };
+    await release(this.#directory.moveWrites(member, standing, moved));
+  }
+
+  async #takeTurn(
+    member: MirrorMember,
+    { lease, release }: { lease: Lease; release: Release },
+    standing: Standing,
+    how: MemberTurn,
+  ): Promise<number> {
     const { store, now, intervalMs } = this.#shared;
     const layout = this.#directory.layoutOf(member);
-    const [settings, { plan }] = await Promise.all([this.#settingsFor(member), readPlan(store, layout)]);
+    const [settings, start] = await Promise.all([this.#settingsFor(member), readPlan(store, layout)]);
+    const { plan } = start;
     const tenant = this.#budgets.get(member.scope) ?? { budget: budgetFor(settings), users: 0 };
     let leaving = false;
     const startedAt = Date.now();
-    const turn = new Turn(settings, layout, lease, plan, {
+    const turn = new Turn(settings, layout, lease, start, {
       ...how,
       budget: tenant.budget,
       patienceMs: () => PATIENCE_MS,
@@ -117,6 +132,7 @@ export class Members<Change> {
       // Behind those that have been waiting.
       dueAt: Math.max(plan.dueAt, now()),
       completeAt: plan.shown.completeAt ?? 0,
+      isPressing: [...writer.queue.all()].some(isPressing) || undefined,
       failure: first && {
         code: first.code,
         message: first.message,
@@ -124,7 +140,7 @@ export class Members<Change> {
         since: first.since,
       },
     };
-    await writer.save(this.#directory.moveWrites(member, standing, moved));
+    await writer.finish(release, this.#directory.moveWrites(member, standing, moved));
     return writer.applied;
   }
 
@@ -142,9 +158,9 @@ export class Members<Change> {
       const writer = new Writer(settings, layout, lease, plan, { onError() {}, isRunning: () => false });
       applied = await writer.removeAllRows();
     }
-    await erase(store, layout);
+    await erase(store, layout, lease);
     await commit(lease, this.#directory.leaveWrites(member, standing));
-    if ((await this.#directory.members(member.scope)).length === 0) await deleteState(store, layout.budget);
+    if (!(await this.#directory.hasMembers(member.scope))) await deleteState(store, layout.budget);
     return applied;
   }
 }

@@ -14,7 +14,7 @@ export type MirrorGroupOptions<Change, Event, Tx> = SharedMirrorOptions<Tx> &
   MirrorTarget<Change, Tx, [member: MirrorMember]> & {
     /** Gives a member's source. It is called for each turn and each of the tenant's events, so keep it cheap. */
     source: (member: MirrorMember) => MirrorSource<Change, Event> | Promise<MirrorSource<Change, Event>>;
-    /** How many members a replica reads at once. As many again are kept for events, and for deletions. Default: 8. */
+    /** How many members a replica reads at once. Events and deletions have places of their own. Default: 8. */
     concurrency?: number;
   };
 

@@ -1,0 +1,49 @@
+import type { UnseenRow } from "@hooks/core/provider";
+import { hasEnded, names, sourceOf } from "../catch-up/position";
+import type { FinchnodeMirrorChange, RecordChange } from "../changes";
+import type { FeedState, ListingProgress } from "./state";
+
+function isPermitted({ permit }: FeedState, source: string | undefined): boolean {
+  return permit?.sources?.includes(source ?? "") !== false;
+}
+
+function isHistory(state: FeedState, change: RecordChange & { type: "upsert" }): boolean {
+  const { loading, changedFrom, syncing, strays } = state;
+  if (loading) return true;
+  const source = sourceOf(change);
+  // Where records never carry the names that receipts do, their source tells nothing.
+  const isNamed = names(state, source);
+  const isNewlyShared = changedFrom ? !names(changedFrom, source) : !isNamed && strays !== "checked";
+  if (isNewlyShared) return true;
+  if (!syncing) return false;
+  const mayBeSyncing =
+    !isNamed || source === undefined || syncing.sources.some((each) => each === null || each === source);
+  const arrivedAt = Date.parse(change.changedAt ?? change.record.syncedAt ?? "");
+  const cameAfterSync = arrivedAt > (syncing.endedAt ?? Infinity);
+  return mayBeSyncing && !cameAfterSync;
+}
+
+/** Adds what a mirror's changes say of themselves, and leaves out the records that a deletion request bars. */
+export function explain(
+  state: FeedState,
+  changes: RecordChange[],
+  areHistory = false,
+): FinchnodeMirrorChange[] {
+  return changes.flatMap((change): FinchnodeMirrorChange[] => {
+    if (change.type === "delete") return [{ ...change, reason: "deleted" }];
+    if (!isPermitted(state, sourceOf(change))) return [];
+    return [Object.assign(change, { isNew: true, backfill: areHistory || isHistory(state, change) })];
+  });
+}
+
+/** Why a row that a listing did not show must go, if it must. */
+export function reasonToDelete(
+  state: FeedState,
+  { tag, missedBefore }: UnseenRow,
+  { partial }: ListingProgress,
+): "access_ended" | "missing" | undefined {
+  // Here the receipts and the listing agree, even if the listing calls itself incomplete.
+  if (!isPermitted(state, tag) && (tag !== undefined || !partial)) return "access_ended";
+  if (state.changedFrom && hasEnded(tag, state.changedFrom, state)) return "access_ended";
+  return missedBefore && !partial ? "missing" : undefined;
+}
