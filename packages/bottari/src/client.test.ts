@@ -20,7 +20,9 @@ test("catch-up runs over a socket, and sends only the documented request", async
   const changes = await collect(client.catchUp({ dataSourceId, since: "2020-01-15T09:00:30+09:00" })).finally(
     sim.close,
   );
-  expect(changes).toEqual(sim.rows().map((row) => ({ type: "upsert", id: row.id, row })));
+  expect(changes).toEqual(
+    sim.rows().map((row) => ({ type: "upsert", dataSourceId: sim.dataSourceId, id: row.id, row })),
+  );
   const timestamp = "last_edited_time";
   const sorts = [{ timestamp, direction: "ascending" }];
   expect(bodies).toEqual([

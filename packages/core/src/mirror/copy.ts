@@ -185,8 +185,7 @@ export class Copy<Change> implements CopyView {
         .filter(({ key, value }) => value !== (stored.get(key) ?? null)),
       doubts: () =>
         [...changed].map((key) => {
-          // A new row counts as seen only once it is sent, or a listing that is made again would not miss it.
-          const [digest, ...rest] = heldIn(stored.get(key)) ?? [UNKNOWN_AND_NEW, 0, updated.get(key)?.[2]];
+          const [digest, ...rest] = heldIn(stored.get(key)) ?? [UNKNOWN_AND_NEW, mark, updated.get(key)?.[2]];
           return { key, value: encodeValue([digest === UNKNOWN_AND_NEW ? digest : UNKNOWN, ...rest]) };
         }),
     };

@@ -106,6 +106,7 @@ export class Turn<Change> {
     } finally {
       signal?.removeEventListener("abort", this.#wake);
       for (const lane of this.#lanes.running) lane.stop();
+      this.writer.commits.admitOnlyUrgent(false);
       while (this.#lanes.running.size > 0) await this.#sleeper.sleep(this.#options.pollMs);
     }
     if (this.#fatal) throw this.#fatal.error;
@@ -131,7 +132,7 @@ export class Turn<Change> {
   }
 
   async #work(): Promise<TurnOutcome> {
-    const { queue, failures, lost } = this.writer;
+    const { queue, failures, commits, lost } = this.writer;
     const { signal, pollMs, patienceMs, shouldGiveWay } = this.#options;
     const { running } = this.#lanes;
     for (let justPolled = false; ; ) {
@@ -150,6 +151,7 @@ export class Turn<Change> {
         const lanes = this.#lanes.fill((priority) => !paused || isUrgent(priority) || priority === "event");
         for (const lane of lanes) void this.#drive(lane);
       }
+      commits.admitOnlyUrgent([...running].some(({ priority }) => priority === "deletion"));
       const waitMs = this.#admission.admitAll();
       const idleMs = Math.max(0, Math.min(waitMs, dueInMs, pollMs, this.#pollAt - Date.now()));
 

@@ -3,7 +3,7 @@ import { encodeValue, type SavedValue } from "../catch-up/state";
 import { HooksError } from "../errors/hooks-error";
 import { type Lease, leaseLost } from "../idempotency/lease";
 import type { StateEntry, StateWrite } from "../store/contract";
-import { DueHeap } from "../time/due-heap";
+import { CommitOrder } from "./commit-order";
 import { Copy, type Difference } from "./copy";
 import { appliedFact } from "./facts";
 import { Failures, type OnTurnError, summaryOf } from "./failures";
@@ -11,7 +11,7 @@ import type { Layout } from "./layout";
 import { later, type Plan } from "./plan";
 import { type Entry, Queue } from "./queue";
 import type { Settings } from "./settings";
-import { type MirrorStep, PRIORITIES, type Priority, type RowKey } from "./source";
+import type { MirrorStep, Priority, RowKey } from "./source";
 import { SourceState } from "./source-state";
 import { applyChanges, commit, Refusal, sendChanges } from "./target";
 import { deleteUnchanged, wakePages } from "./wakes";
@@ -41,6 +41,7 @@ const MOST_UNSAVED = 500;
 /** All that the holder of a mirror's lease changes: the copy, its record of it, the queue and the plan. */
 export class Writer<Change> {
   applied = 0;
+  readonly commits = new CommitOrder();
   readonly plan: Plan;
   readonly queue: Queue;
   readonly copy: Copy<Change>;
@@ -52,9 +53,6 @@ export class Writer<Change> {
   readonly #layout: Layout;
   readonly #lease: Lease;
   readonly #isRunning: (entry: Entry) => boolean;
-  readonly #waiting = new DueHeap<() => void>();
-  #busy = false;
-  #hasTakenWakes = false;
   /** The wake-ups whose tasks are in the queue. Each is deleted once its task is saved. */
   readonly #takenWakes: StateEntry[] = [];
   #savedPlan: string | null;
@@ -90,19 +88,6 @@ export class Writer<Change> {
     const { source } = this.#settings;
     const retry = source.retryOf?.(source.removalOf(row));
     return retry !== undefined && this.queue.get(retry) !== undefined;
-  }
-
-  /** Commits one at a time, the most urgent first. */
-  async #inTurn(priority: Priority, write: () => Promise<void>): Promise<void> {
-    if (this.#busy) await new Promise<void>((go) => this.#waiting.push(PRIORITIES.indexOf(priority), go));
-    this.#busy = true;
-    try {
-      await write();
-    } finally {
-      const next = this.#waiting.pop(Infinity);
-      if (next) next();
-      else this.#busy = false;
-    }
   }
 
   /** Has `commitAll` commit the given writes, the notes, and all that is unsaved. */
@@ -149,10 +134,11 @@ export class Writer<Change> {
   }
 
   #saveWith(commitAll: Release, others: readonly StateWrite[] = []): Promise<void> {
-    return this.#inTurn("deletion", async () => {
-      const wakes = this.#takenWakes.splice(0);
+    return this.commits.run("deletion", async () => {
+      const wakes = [...this.#takenWakes];
       await this.#commitWith(commitAll, others, {});
       await deleteUnchanged(this.#settings.store, wakes);
+      this.#takenWakes.splice(0, wakes.length);
     });
   }
 
@@ -160,9 +146,8 @@ export class Writer<Change> {
   async takeWakes(): Promise<void> {
     const { store, now } = this.#settings;
     const { queue } = this;
-    // This also waits for a deletion that is under way, or the same ones would be taken twice.
-    if (this.#hasTakenWakes) await this.save();
-    this.#hasTakenWakes = true;
+    // Or the same ones would be taken twice.
+    if (this.#takenWakes.length > 0) await this.save();
     for await (const wakes of wakePages(store, this.#layout)) {
       if (this.#takenWakes.length > 0) await this.save();
       for (const { key, data, dueAt, at = now(), stored } of wakes) {
@@ -238,7 +223,7 @@ export class Writer<Change> {
 
   async #tryStep(step: MirrorStep<Change>, author: Author): Promise<Refusal | undefined> {
     try {
-      await this.#inTurn(author.priority, () => this.#commitStep(step, author));
+      await this.commits.run(author.priority, () => this.#commitStep(step, author));
       return undefined;
     } catch (error) {
       if (error instanceof Refusal) return error;

@@ -34,7 +34,7 @@ function history(seed: number, { deletions: hasDeletions }) {
     reorder: true,
     duplicateRate: 0.2,
     maxPageSize: upTo(3),
-    requestsPerMinute: chance(0.3) ? 20 : undefined,
+    requestsPerMinute: chance(0.5) ? 20 : undefined,
     cursorLifetimeMs: chance(0.3) ? 600_000 : undefined,
     cursorsSurviveConsent: chance(0.5),
     tombstonesOnPartialRevocation: chance(0.5),
@@ -278,6 +278,8 @@ test("a mirror claims only what is true, ends equal to the source, and applies e
         store: dyingStore(store, () => !calm && chance(0.01)),
         name: "copy",
         now: clock.now,
+        // With a short interval, a limited source cannot afford every feed, and goes by snapshots.
+        intervalMs: calm ? 300_000 : pick([300_000, 30_000]),
         onError() {},
         ...(sends ? { send } : { apply }),
       });

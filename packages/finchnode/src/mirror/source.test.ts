@@ -640,6 +640,28 @@ describe("the rate limit", () => {
     expect(copy.rows.size).toBeLessThan(40);
   });
 
+  test("many deletions go ahead of a backlog of events, and revocations go on when those have used the limit", async () => {
+    const { patient, mirror, simulator, latest, clock, copy } = setUpMirror({ requestsPerMinute: 100 });
+    const subjects = Array.from({ length: 120 }, () => patient().subject);
+    await mirror.sync({ budgetMs: 600_000 });
+    clock.advance(60_000);
+    const addLab = (who) => simulator.putRecord({ ...who, category: "labs" });
+    async function announce(some, act, type) {
+      for (const subject of some) {
+        act({ subject });
+        await mirror.notify(latest(type));
+      }
+      copy.takeTypes();
+    }
+    await announce(subjects.slice(0, 100), addLab, "records.updated");
+    await announce(subjects.slice(100, 115), simulator.requestDeletion, "deletion.requested");
+    expect((await mirror.sync({ budgetMs: 20_000 })).outcome).toBe("rate_limited");
+    expect(copy.takeTypes().slice(0, 15)).toEqual(Array(15).fill("deletion_requested"));
+    await announce(subjects.slice(115), simulator.revokeConsent, "consent.revoked");
+    await mirror.sync({ budgetMs: 20_000 });
+    expect(copy.takeTypes()).toEqual(Array(5).fill("access_ended"));
+  });
+
   test("a large source is checked by snapshots, and a change that they hide is still found before it is vouched for", async () => {
     const { mirror, simulator, hooks, paths, after, copy, clock } = setUpMirror({ requestsPerMinute: 40 });
     const [{ subject }] = Array.from({ length: 30 }, () => simulator.grantConsent());
