@@ -11,11 +11,7 @@ import { allSamples, type Sample, samplesIn } from "./samples";
 /** Pages for looking things up, and the workers, which run in Miniflare. */
 const NOT_GUIDES = /\/(architecture|errors|performance|security|workers)\.md$/;
 
-const NOT_YET = ["docs/catch-up.md"];
-
-const samples = allSamples().filter(
-  ({ file }) => file.startsWith("docs/") && !NOT_GUIDES.test(file) && !NOT_YET.includes(file),
-);
+const samples = allSamples().filter(({ file }) => file.startsWith("docs/") && !NOT_GUIDES.test(file));
 const pageOf = (file: string) => samples.filter((sample) => sample.file === file);
 const programs = [...new Set(samples.map(({ file }) => file))].flatMap((file) => programsOf(pageOf(file)));
 
