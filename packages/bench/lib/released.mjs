@@ -6,6 +6,7 @@ const ENTRIES = [
   "@hooks/core/node",
   "@hooks/core/postgres",
   "@hooks/core/sqlite",
+  "@hooks/bottari",
   "@hooks/finchnode",
 ];
 

@@ -1,8 +1,7 @@
 // A mirror with default settings on virtual time. Its events come from another process, and a request takes 100 ms.
 import assert from "node:assert/strict";
 import { createMirror, memoryStore } from "@hooks/core";
-import { number } from "./measure.mjs";
-import { HOUR, MINUTE, SECOND, sleep } from "./virtual-time.mjs";
+import { SECOND, sleep } from "./virtual-time.mjs";
 
 export const slowly = (fetch) => async (url, init) => {
   await sleep(100);
@@ -28,15 +27,4 @@ export function startMirror(makeSource, apply) {
       assert.deepEqual(errors, []);
     },
   };
-}
-
-export function duration(ms) {
-  if (ms < 2 * MINUTE) return `${number(ms / SECOND)} s`;
-  if (ms < 2 * HOUR) return `${number(ms / MINUTE)} min`;
-  return ms < 48 * HOUR ? `${number(ms / HOUR)} h` : `${number(ms / HOUR / 24)} days`;
-}
-
-/** A figure that must not pass a bound. */
-export function boundRow(label, per, value, bound, format = number) {
-  return { label, per, first: format(value), target: `≤ ${format(bound)}`, met: value <= bound };
 }

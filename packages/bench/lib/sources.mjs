@@ -7,11 +7,11 @@ import { finchnodeEvent, finchnodeSimulator } from "@hooks/finchnode/testing";
 const baseUrl = "http://127.0.0.1";
 
 export const SOURCES = {
-  Bottari(count, { perMinute = 1 } = {}) {
+  Bottari(count, { perMinute = 1, sdk = { bottariClient } } = {}) {
     const simulator = bottariSimulator();
     const ids = simulator.seedRows(count, { perMinute });
     const { token, fetch, clock, dataSourceId } = simulator;
-    const client = bottariClient({ token, fetch, clock, baseUrl: `${baseUrl}/v1` });
+    const client = sdk.bottariClient({ token, fetch, clock, baseUrl: `${baseUrl}/v1` });
     return {
       simulator,
       source: client.source({ dataSourceId }),
@@ -24,21 +24,21 @@ export const SOURCES = {
     };
   },
 
-  FinchNode(count, { perSubject = 20 } = {}) {
+  FinchNode(count, { perSubject = 20, categories = ["medications"], sdk = { finchnodeClient } } = {}) {
     const simulator = finchnodeSimulator();
-    const category = "medications";
     const subjects = Array.from(
       { length: Math.ceil(count / perSubject) },
-      () => simulator.grantConsent({ categories: [category] }).subject,
+      () => simulator.grantConsent({ categories }).subject,
     );
     function put(index, name) {
       const subject = subjects[index % subjects.length];
+      const category = categories[Math.floor(index / subjects.length) % categories.length];
       simulator.putRecord({ subject, category, record: { id: `record-${index}`, name } });
       return subject;
     }
     for (let index = 0; index < count; index++) put(index, `Record ${index}`);
     const { apiKey, fetch, clock } = simulator;
-    const client = finchnodeClient({ apiKey, fetch, clock, baseUrl: `${baseUrl}/api/v1` });
+    const client = sdk.finchnodeClient({ apiKey, fetch, clock, baseUrl: `${baseUrl}/api/v1` });
     return {
       simulator,
       source: client.source(),

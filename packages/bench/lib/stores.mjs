@@ -77,3 +77,22 @@ export async function withStore(kind, use, settings) {
   await opened.close();
   return result;
 }
+
+/** Counts the queries on a pool's connections. Call it before the pool opens any. */
+export function countQueries(pool) {
+  let queries = 0;
+  pool.on("connect", (client) => {
+    const query = client.query.bind(client);
+    client.query = (...args) => {
+      queries++;
+      return query(...args);
+    };
+  });
+  return {
+    async during(work) {
+      const before = queries;
+      await work();
+      return queries - before;
+    },
+  };
+}

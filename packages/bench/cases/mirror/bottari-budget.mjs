@@ -3,7 +3,8 @@ import "../../lib/virtual-time.mjs";
 import assert from "node:assert/strict";
 import { bottariClient } from "@hooks/bottari";
 import { bottariSimulator } from "@hooks/bottari/testing";
-import { boundRow, duration, slowly, startMirror } from "../../lib/running-mirror.mjs";
+import { boundRow, duration } from "../../lib/bounds.mjs";
+import { slowly, startMirror } from "../../lib/running-mirror.mjs";
 import { clock, MINUTE, play, SECOND, sleep } from "../../lib/virtual-time.mjs";
 
 async function life() {

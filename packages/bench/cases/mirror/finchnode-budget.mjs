@@ -3,8 +3,9 @@ import "../../lib/virtual-time.mjs";
 import assert from "node:assert/strict";
 import { finchnodeClient } from "@hooks/finchnode";
 import { finchnodeSimulator } from "@hooks/finchnode/testing";
+import { boundRow, duration } from "../../lib/bounds.mjs";
 import { number, options } from "../../lib/measure.mjs";
-import { boundRow, duration, slowly, startMirror } from "../../lib/running-mirror.mjs";
+import { slowly, startMirror } from "../../lib/running-mirror.mjs";
 import { clock, HOUR, MINUTE, play, SECOND, sleep } from "../../lib/virtual-time.mjs";
 
 const LIMIT = 300;
@@ -96,6 +97,14 @@ async function deliveredRemovals(world) {
   return times;
 }
 
+/** Events that take all of the limit that they may, for minutes. */
+async function burstOfEvents({ simulator, mirror, held }) {
+  for (const subject of [...held].slice(-400)) {
+    simulator.putRecord({ subject, category: "vitals" });
+    await mirror.tell(simulator);
+  }
+}
+
 /** A small source reads every feed at each check, and so has a second chance to notice. */
 function lostRevocation(world, isSmall) {
   const [subject] = world.held;
@@ -165,6 +174,8 @@ async function life(patients) {
     result.lostRevocations.push(await lostRevocation(world, isSmall));
   }
   result.lostChangeMs = Math.max(...(await Promise.all(changes)));
+  await burstOfEvents(world);
+  for (let round = 0; round < SAMPLES; round++) result.removals.push(...(await deliveredRemovals(world)));
   await mirror.stop();
   return result;
 }
@@ -210,7 +221,7 @@ export default async function () {
   rows[0].settings =
     "FinchNode and Bottari: `run` with default settings on virtual time, a store in memory, and 100 ms a request. " +
     "Events are recorded by another mirror object, so the writer must poll for them. Times are the longest seen. " +
-    "A lost change or revocation is made just after the request that would have found it, and removals are timed both during and after the load. " +
+    "A lost change or revocation is made just after the request that would have found it, and removals are timed during the load, after it, and during a burst of up to 400 events. " +
     "The application makes 20 calls a minute with a client of its own. Requests per feed include snapshots and the checks made meanwhile.";
   return rows;
 }

@@ -6,7 +6,7 @@ import { deliveries } from "../../lib/events.mjs";
 import { deliver, readyInbox } from "../../lib/inbox.mjs";
 import { growthRow, inTurn, measured, median, number, options, sized } from "../../lib/measure.mjs";
 import { SOURCES } from "../../lib/sources.mjs";
-import { withStore } from "../../lib/stores.mjs";
+import { countQueries, withStore } from "../../lib/stores.mjs";
 
 /** A whole number of a mirror's polls. */
 const WINDOW_MS = options.quick ? 2000 : 4000;
@@ -38,14 +38,7 @@ const setUps = {
 };
 
 async function idleCost({ store, pool }, setUp, tenants) {
-  let queries = 0;
-  pool.on("connect", (client) => {
-    const query = client.query.bind(client);
-    client.query = (...args) => {
-      queries++;
-      return query(...args);
-    };
-  });
+  const counter = countQueries(pool);
   const stop = new AbortController();
   const served = new Set();
   const running = setUp(store, tenants, stop.signal, (tenant) => served.add(tenant));
@@ -53,9 +46,8 @@ async function idleCost({ store, pool }, setUp, tenants) {
     assert.ok(Date.now() < giveUpAt);
   await sleep(1500);
   const cost = await measured(async () => {
-    queries = 0;
     const before = process.cpuUsage();
-    await sleep(WINDOW_MS);
+    const queries = await counter.during(() => sleep(WINDOW_MS));
     const { user, system } = process.cpuUsage(before);
     return { cpu: ((user + system) * 1000) / WINDOW_MS, queries: (queries * 1000) / WINDOW_MS };
   });
