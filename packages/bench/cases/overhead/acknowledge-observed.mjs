@@ -28,8 +28,18 @@ const acknowledge = (observer) =>
     return result;
   });
 
-async function observed() {
+/** Counts its decisions, since a mismatched copy of the API would leave the tracer off unseen. */
+class Sampler extends AlwaysOffSampler {
+  asked = 0;
+  shouldSample() {
+    this.asked++;
+    return super.shouldSample();
+  }
+}
+
+async function observed(sampler) {
   const reader = new Reader();
+  sampler.asked = 0;
   const result = await acknowledge(
     openTelemetry({ meterProvider: new MeterProvider({ readers: [reader] }) }),
   );
@@ -39,12 +49,17 @@ async function observed() {
     dataPoints.reduce((sum, { value }) => sum + value, 0),
     result.answered,
   );
+  assert.equal(sampler.asked, result.answered);
   return result;
 }
 
 export default async function () {
-  new NodeTracerProvider({ sampler: new AlwaysOffSampler() }).register();
-  const samples = await inTurn("acknowledge observed", { ours: observed, plain: () => acknowledge() });
+  const sampler = new Sampler();
+  new NodeTracerProvider({ sampler }).register();
+  const samples = await inTurn("acknowledge observed", {
+    ours: () => observed(sampler),
+    plain: () => acknowledge(),
+  });
   const [ours, theirs] = [samples.ours, samples.plain].map((rounds) => rounds.map(({ cost }) => cost));
   return [
     peerRow({

@@ -5,17 +5,19 @@ import type { EventWork } from "../observe/observer";
 
 export const SCOPE = "@hooks/core";
 
-export const operationOf = ({ type }: EventWork): "send" | "process" =>
+export const operationOf = ({ type }: Pick<EventWork, "type">): "send" | "process" =>
   type === "enqueue" ? "send" : "process";
 
-export function messagingAttributes(work: EventWork): Attributes {
+export function messagingAttributes(work: Pick<EventWork, "type" | "name">, errorType?: string): Attributes {
   const operation = operationOf(work);
-  return {
-    "messaging.system": "hooks",
+  // In alphabetical order, since the SDK sorts them for every measurement.
+  const attributes = {
     "messaging.destination.name": work.name,
     "messaging.operation.name": operation,
     "messaging.operation.type": operation,
+    "messaging.system": "hooks",
   };
+  return errorType ? { ...attributes, "error.type": errorType } : attributes;
 }
 
 export function answerAttributes({ status }: RequestFact): Attributes {

@@ -51,12 +51,13 @@ export function openTelemetry(options: OpenTelemetryOptions = {}): Observer {
       instruments();
       return watch(watched, options.meterProvider);
     },
-    async wrap(work, run) {
+    wrap(work, run) {
       const startedAt = performance.now();
       const span = startSpan(tracer, work);
-      const error = await runInSpan(span, work, run);
-      endSpan(span, error);
-      instruments().time(work, error, (performance.now() - startedAt) / 1000);
+      return runInSpan(span, work, run).then((error) => {
+        endSpan(span, error);
+        instruments().time(work, error, startedAt);
+      });
     },
   };
 }

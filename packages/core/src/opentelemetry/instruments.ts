@@ -1,4 +1,4 @@
-import type { Attributes, Counter, Histogram, MeterProvider } from "@opentelemetry/api";
+import type { Attributes, Counter, Histogram, MeterProvider, ObservableCounter } from "@opentelemetry/api";
 import type { ErrorSummary } from "../errors/redact";
 import type { Fact } from "../observe/facts";
 import type { Work } from "../observe/observer";
@@ -14,8 +14,8 @@ const made = new WeakMap<MeterProvider, Instruments>();
 
 /** The metrics. No label holds an id, a tenant, or anything else that a sender can choose. */
 export class Instruments {
-  readonly #events: Tally;
-  readonly #sent: Tally;
+  readonly #events: Tally<[name: string, outcome: string, eventType: string | undefined]>;
+  readonly #sent: Tally<[name: string, errorType: string | undefined]>;
   readonly #refusals: Counter;
   readonly #errors: Counter;
   readonly #consumed: Counter;
@@ -23,10 +23,12 @@ export class Instruments {
   readonly #changes: Counter;
   readonly #failures: Counter;
   readonly #deletions: Histogram;
-  readonly #sending: Histogram;
+  readonly #commits: Histogram;
   readonly #processing: Histogram;
   readonly #age: Histogram;
   readonly #requests: Histogram;
+  /** For each inbox, when the last delivery that was timed ended. */
+  readonly #timedUntil = new Map<string, number>();
 
   /** One set for each provider, however many observers are made. */
   static of(provider: MeterProvider): Instruments {
@@ -44,13 +46,19 @@ export class Instruments {
       meter.createCounter(name, { unit, description });
     const seconds = (name: string, description: string, explicitBucketBoundaries = DURATIONS): Histogram =>
       meter.createHistogram(name, { unit: "s", description, advice: { explicitBucketBoundaries } });
-    const tally = (name: string, unit: string, description: string): Tally =>
-      new Tally(meter.createObservableCounter(name, { unit, description }));
-    this.#events = tally("hooks.events", "{event}", "What happened to events.");
-    this.#sent = tally(
-      "messaging.client.sent.messages",
-      "{message}",
-      "Deliveries that an inbox tried to commit.",
+    const observable = (name: string, unit: string, description: string): ObservableCounter =>
+      meter.createObservableCounter(name, { unit, description });
+    this.#events = new Tally(
+      observable("hooks.events", "{event}", "What happened to events."),
+      (name, outcome, eventType) => ({
+        "hooks.name": name,
+        "hooks.outcome": outcome,
+        ...(eventType && { "hooks.event.type": eventType }),
+      }),
+    );
+    this.#sent = new Tally(
+      observable("messaging.client.sent.messages", "{message}", "Deliveries that an inbox tried to commit."),
+      (name, errorType) => messagingAttributes({ type: "enqueue", name }, errorType),
     );
     this.#refusals = counter("hooks.refusals", "{request}", "Answers other than 2xx.");
     this.#errors = counter("hooks.errors", "{error}", "Errors passed to onError.");
@@ -67,7 +75,7 @@ export class Instruments {
       "Time to apply a deletion or ended consent.",
       AGES,
     );
-    this.#sending = seconds("messaging.client.operation.duration", "Time to commit a delivery to the inbox.");
+    this.#commits = seconds("hooks.inbox.commit.duration", "Time to commit a delivery to the inbox.");
     this.#processing = seconds("messaging.process.duration", "Time in a handler.");
     this.#age = seconds("hooks.inbox.handled_age", "Time from storing an event to completing it.", AGES);
     this.#requests = seconds("hooks.api.request.duration", "Time for one try of an API request.");
@@ -122,29 +130,28 @@ export class Instruments {
         break;
       default:
         if (fact.type === "handled" && fact.ageMs !== undefined) this.#age.record(fact.ageMs / 1000, labels);
-        this.#countEvent(fact.name, fact.type, "eventType" in fact ? fact.eventType : undefined);
+        this.#events.add(fact.name, fact.type, "eventType" in fact ? fact.eventType : undefined);
     }
   }
 
-  #countEvent(name: string, outcome: string, eventType: string | undefined): void {
-    this.#events.add(`${outcome} ${eventType} ${name}`, () => ({
-      "hooks.name": name,
-      "hooks.outcome": outcome,
-      ...(eventType && { "hooks.event.type": eventType }),
-    }));
-  }
-
-  time(work: Work, error: ErrorSummary | undefined, seconds: number): void {
+  /** Records some work that has just ended. `startedAt` is from `performance.now()`. */
+  time(work: Work, error: ErrorSummary | undefined, startedAt: number): void {
     if (!("events" in work)) return;
     const errorType = error && boundedErrorType(error);
-    const plain = messagingAttributes(work);
-    const labels = errorType ? { ...plain, "error.type": errorType } : plain;
     if (work.type === "enqueue") {
-      this.#sent.add(`${errorType} ${work.name}`, () => labels);
-      this.#sending.record(seconds, labels);
+      this.#sent.add(work.name, errorType);
+      this.#timeCommit(work.name, startedAt);
     } else {
-      this.#consumed.add(work.events.length, plain);
-      this.#processing.record(seconds, labels);
+      this.#consumed.add(work.events.length, messagingAttributes(work));
+      this.#processing.record((performance.now() - startedAt) / 1000, messagingAttributes(work, errorType));
     }
+  }
+
+  /** Deliveries that overlap share commits, so one of them is timed. A record of each would slow them. */
+  #timeCommit(name: string, startedAt: number): void {
+    if (startedAt < (this.#timedUntil.get(name) ?? 0)) return;
+    const now = performance.now();
+    this.#timedUntil.set(name, now);
+    this.#commits.record((now - startedAt) / 1000, { "hooks.name": name });
   }
 }

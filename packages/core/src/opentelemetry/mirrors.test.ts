@@ -74,7 +74,7 @@ test("metrics cover a mirror's alerts, a stuck deletion among them", async () =>
   expect(await gauges()).toEqual([60, 0, 0]);
   await mirror.sync();
   expect(await gauges()).toEqual([0, 0, 0]);
-  expect(await gauge("event_silence")).toBe(60);
+  expect([await gauge("event_silence"), await gauge("check_age")]).toEqual([60, 0]);
 
   finchnode.requestDeletion(grant);
   await mirror.notify(
@@ -84,7 +84,7 @@ test("metrics cover a mirror's alerts, a stuck deletion among them", async () =>
   apply.mockImplementation(fail);
   await expect(mirror.sync()).rejects.toThrow();
   clock.advance(10 * MINUTE);
-  expect(await gauges()).toEqual([600, 1, 600]);
+  expect([...(await gauges()), await gauge("check_age")]).toEqual([600, 1, 600, 600]);
   const labels = { "hooks.priority": "deletion", "error.type": "change_refused" };
   expect(await value("hooks.mirror.failures", labels)).toBe(1);
   expect(spans("mirror").filter(({ status }) => status.code === SpanStatusCode.ERROR)).toMatchObject([

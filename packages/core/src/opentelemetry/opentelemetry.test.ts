@@ -3,7 +3,7 @@ import { promisify } from "node:util";
 import { metrics, SpanKind, SpanStatusCode } from "@opentelemetry/api";
 import { AlwaysOffSampler } from "@opentelemetry/sdk-trace-node";
 import { expect, inject, onTestFinished, test } from "vitest";
-import { deliver, startWorker, until, webhooks } from "../../test/support/provider";
+import { deliver, gate, startWorker, until, webhooks } from "../../test/support/provider";
 import { DATABASES, onStores, openPool, uniqueName } from "../../test/support/stores";
 import { telemetry } from "../../test/support/telemetry";
 import { createInbox, createReceiver, inBatches, memoryStore } from "..";
@@ -129,7 +129,7 @@ test("metrics cover an inbox's alerts", async () => {
   expect(await value("hooks.inbox.pending")).toBe(2);
   expect(await value("hooks.inbox.oldest_pending_age")).toBe(90);
   expect(await value("hooks.inbox.handled_age")).toBe(1);
-  expect(await value("messaging.client.operation.duration")).toBe(5);
+  expect(await value("hooks.inbox.commit.duration")).toBe(5);
   expect(await value("hooks.events", { "hooks.outcome": "duplicate" })).toBe(1);
   expect(await value("hooks.events", { "hooks.outcome": "dead", "hooks.event.type": "ping" })).toBe(1);
   expect(await value("hooks.refusals", { "error.type": "signature_mismatch" })).toBe(1);
@@ -140,6 +140,18 @@ test("metrics cover an inbox's alerts", async () => {
   expect(await value("hooks.errors", { "hooks.kind": "store" })).toBe(1);
   expect(await value("messaging.client.sent.messages")).toBe(6);
   expect(await value("messaging.client.sent.messages", { "error.type": "store_unavailable" })).toBe(1);
+});
+
+test("deliveries that share a commit are each counted, and timed once", async () => {
+  const { observer, value } = telemetry();
+  const [store, committing] = [memoryStore(), gate()];
+  const enqueue = (events) => committing.opened.then(() => store.enqueue(events));
+  let started = 0;
+  const counter = { wrap: () => ++started === 20 && committing.open() };
+  const inbox = inboxOn({ ...store, enqueue }, [observer, counter]);
+  await Promise.all(Array.from({ length: 20 }, (_, n) => deliver(inbox, { id: `e${n}` })));
+  expect(await value("messaging.client.sent.messages")).toBe(20);
+  expect(await value("hooks.inbox.commit.duration")).toBe(1);
 });
 
 test("a status that cannot be read is counted and hides no other, and a closed inbox is read no more", async () => {

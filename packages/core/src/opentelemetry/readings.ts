@@ -10,6 +10,7 @@ export const GAUGES = {
   "hooks.inbox.dead": ["{event}", "Dead letters."],
   "hooks.inbox.oldest_pending_age": ["s", "How long the oldest pending event has been in the inbox."],
   "hooks.mirror.staleness": ["s", "Time since the copy was last complete."],
+  "hooks.mirror.check_age": ["s", "Time since everything was last looked at."],
   "hooks.mirror.failing": ["{task}", "Rows, feeds and other reads that wait to be tried again."],
   "hooks.mirror.oldest_deletion_age": ["s", "How long the oldest deletion or ended consent has waited."],
   "hooks.mirror.event_silence": ["s", "Time from the last event to the last change after it."],
@@ -34,6 +35,10 @@ const ofInbox = (status: InboxStatus): Readings => ({
 const ofMirror = (status: MirrorStatus, since: number): Readings => ({
   "hooks.mirror.staleness": secondsBetween(
     status.lastCompleteAt ?? status.load?.startedAt ?? since,
+    Date.now(),
+  ),
+  "hooks.mirror.check_age": secondsBetween(
+    status.lastCheckedAt ?? status.load?.startedAt ?? since,
     Date.now(),
   ),
   "hooks.mirror.failing": status.failingCount,
