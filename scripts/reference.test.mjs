@@ -14,9 +14,6 @@ const SITE = join(ROOT, "docs/reference");
 const PAGES = readdirSync(SITE, { recursive: true }).filter((file) => file.endsWith(".html"));
 const TYPES = { ".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml" };
 
-/** Options whose comments have yet to state a default. */
-const UNSTATED_DEFAULTS = ["trash", "secret", "signature", "claimsOnly", "table"];
-
 const executablePath = process.env.PATH.split(delimiter)
   .flatMap((folder) => ["chromium", "google-chrome"].map((name) => join(folder, name)))
   .find(existsSync);
@@ -158,9 +155,7 @@ test("every option shows its default, and a duration or a size as a number", asy
   }
   assert.match(defaults.get("FinchnodeWebhooksOptions.toleranceMs"), /^300,000\b/);
   assert.match(defaults.get("InboxOptions.maxBodyBytes"), /^1,048,576\b/);
-  const missing = [...defaults].filter(
-    ([name, shown]) => !shown && !UNSTATED_DEFAULTS.includes(name.split(".")[1]),
-  );
+  const missing = [...defaults].filter(([, shown]) => !shown);
   assert.deepEqual(
     missing.map(([name]) => name),
     [],

@@ -23,9 +23,9 @@ export interface BottariSignatureFormat {
 
 /** The options of {@link bottariWebhooks}. */
 export interface BottariWebhooksOptions extends Omit<WebhooksOptions, "secret"> {
-  /** The verification token: a string, a list, or a function that gives either. Required without `onHandshake`. */
+  /** The verification token: a string, a list, or a function that gives either. Default: none, which needs `onHandshake`. */
   secret?: SecretSource;
-  /** Replaces parts of the assumed signature scheme, or the whole check. */
+  /** Replaces parts of the assumed signature scheme, or the whole check. Default: the assumed scheme. */
   signature?: BottariSignatureFormat | SignatureCheck;
   /**
    * Receives the token that a new subscription sends, for a person to paste into Bottari's settings.

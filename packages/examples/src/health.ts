@@ -4,11 +4,11 @@ const MINUTE_MS = 60_000;
 
 async function problemsOf<Event>(inbox: InboxControls<Event>, mirror: Mirror<Event>): Promise<string[]> {
   const [events, copy] = await Promise.all([inbox.status(), mirror.status()]);
-  const completeAt = copy.lastCompleteAt ?? copy.load?.startedAt;
+  const checkedAt = copy.lastCheckedAt ?? copy.load?.startedAt;
   const problems: string[] = [];
   if (events.dead > 0) problems.push("dead_letters");
   if (events.oldestPendingMs > 5 * MINUTE_MS) problems.push("backlog");
-  if (!completeAt || Date.now() - completeAt.getTime() > 60 * MINUTE_MS) problems.push("stale_copy");
+  if (!checkedAt || Date.now() - checkedAt.getTime() > 60 * MINUTE_MS) problems.push("stale_copy");
   if (copy.failingCount > 0) problems.push("failing_reads");
   if ((copy.oldestDeletionMs ?? 0) > 5 * MINUTE_MS) problems.push("stuck_deletion");
   return problems;

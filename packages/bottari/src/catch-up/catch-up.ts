@@ -55,8 +55,9 @@ export interface BottariReadOptions {
   /** The data source to read. */
   dataSourceId: string;
   /**
-   * Which trashed rows to read. `"all"`, the default, is right even if trashing leaves a row's time
+   * Which trashed rows to read. `"all"` is right even if trashing leaves a row's time
    * alone. `"recent"` reads those with a time since the last run, and `"none"` never asks for the trash.
+   * Default: `"all"`.
    */
   trash?: "all" | "recent" | "none";
   /** How late a write may show in queries. Each run goes back this far. Default and minimum: one minute. */
