@@ -1,12 +1,22 @@
 // Lets search find what is not the name of an export: a guide's sections, error codes and event types.
-import { DocumentReflection, IndexEvent, ReflectionKind } from "typedoc";
+import { Converter, DocumentReflection, IndexEvent, ReflectionKind } from "typedoc";
+
+/** TypeDoc leaves a heading's code out of its anchor, where GitHub keeps it. As plain text, both agree. */
+function unquoteHeadings(guide) {
+  let line = "";
+  guide.content = guide.content.map((part) => {
+    const isInHeading = part.kind === "code" && /^#+ /.test(line);
+    line = (line + part.text).split("\n").at(-1);
+    return isInHeading ? { kind: "text", text: part.text.replaceAll("`", "") } : part;
+  });
+}
 
 /** A guide's sections, each with the anchor of its heading. The first is the text under the title. */
 function sectionsOf(guide) {
   const sections = [{ text: "" }];
   const markdown = guide.content.map(({ text }) => text).join("");
   for (const [block] of markdown.matchAll(/^```[\s\S]*?^```|^.+/gm)) {
-    const title = /^#{2,} (.+)/.exec(block)?.[1].replaceAll("`", "");
+    const title = /^#{2,} (.+)/.exec(block)?.[1];
     const anchor = title
       ?.toLowerCase()
       .replace(/[^\w -]/g, "")
@@ -30,6 +40,7 @@ function eventTypeOf(declaration) {
 }
 
 export function load(app) {
+  app.converter.on(Converter.EVENT_CREATE_DOCUMENT, (_context, guide) => unquoteHeadings(guide));
   app.renderer.on(IndexEvent.PREPARE_INDEX, (index) => {
     const { router } = app.renderer;
 

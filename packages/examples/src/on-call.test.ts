@@ -115,7 +115,7 @@ test("every alert has a metric, and the guides name exactly the metrics that are
   const metricsIn = (row, column) =>
     row.split("|")[column].match(/(?<=`)(hooks|messaging)\.[\w.]+/g) ?? [`none: ${row}`];
   const named = [
-    ...rowsUnder("What to alert on", guide("operate")).flatMap((row) => metricsIn(row, 2)),
+    ...rowsUnder("What to alert on", guide("operate")).flatMap((row) => metricsIn(row, 3)),
     ...rowsUnder("Metrics", guide("observe")).flatMap((row) => metricsIn(row, 1)),
   ];
 
