@@ -11,7 +11,7 @@ import { uniqueName } from "./stores";
 const range = (length) => Array.from({ length }, (_, n) => n);
 
 /** Declares the tests for one entry in the form of `DRIVERS`. */
-export function driverSuite(url, { connect, execute, hidesConnections = false }) {
+export function driverSuite(url, { connect, execute, hidesConnections = false, neverIdles = false }) {
   async function setUp({ poolSize = 10, ...storeOptions } = {}) {
     const schema = uniqueName();
     const admin = openPool(url);
@@ -80,12 +80,21 @@ export function driverSuite(url, { connect, execute, hidesConnections = false })
     expect([await rows(), await once(store, "k", () => {})]).toMatchObject([0, { ran: true }]);
   });
 
-  test("a callback that idles too long is told of `idleTimeoutMs`, and the process lives", async () => {
-    const { store } = await setUp({ idleTimeoutMs: 100 });
-    await expect(once(store, "k", ({ transaction }) => transaction(() => gate().opened))).rejects.toThrow(
-      "idleTimeoutMs",
-    );
+  test.runIf(neverIdles)("a callback that waits past `idleTimeoutMs` keeps its connection", async () => {
+    const { store, insert, rows } = await setUp({ idleTimeoutMs: 1000 });
+    await once(store, "k", ({ transaction }) => transaction((tx) => sleep(2500).then(() => insert(tx))));
+    expect(await rows()).toBe(1);
   });
+
+  test.skipIf(neverIdles)(
+    "a callback that idles too long is told of `idleTimeoutMs`, and the process lives",
+    async () => {
+      const { store } = await setUp({ idleTimeoutMs: 100 });
+      await expect(once(store, "k", ({ transaction }) => transaction(() => gate().opened))).rejects.toThrow(
+        "idleTimeoutMs",
+      );
+    },
+  );
 
   test.for(["a completion", "a transaction"])("%s whose reply is lost has succeeded", async (what) => {
     const { store, proxy, insert, rows } = await setUp();

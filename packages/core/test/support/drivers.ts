@@ -59,6 +59,7 @@ export const DRIVERS = {
     }),
     execute: executeOnKysely,
     hidesConnections: true,
+    neverIdles: true,
   },
   Drizzle: { connect: onPool((pool) => fromDrizzle(drizzleOnPg(pool))), execute: executeOnDrizzle },
   "Drizzle on postgres.js": {

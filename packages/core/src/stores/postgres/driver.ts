@@ -13,6 +13,8 @@ export interface PostgresTransaction<Tx> {
   run(tx: Tx, query: PostgresQuery): Promise<string>;
   /** Throws once the user's callback has ended. Call it for each statement that goes through `tx`. */
   assertOpen(): void;
+  /** The server ends the connection if the transaction goes this long without a statement. Default: never. */
+  idleTimeoutMs?: number;
   /** Aborts when the transaction is given up. Its connection may be dead, so close that if you can. */
   signal: AbortSignal;
 }

@@ -88,6 +88,7 @@ class Transaction<Tx, Result> {
         assertOpen: () => {
           if (this.#outcome !== undefined || signal.aborted) throw usedAfterCallback();
         },
+        idleTimeoutMs,
         signal,
       });
       await unlessAborted(transacting, signal);

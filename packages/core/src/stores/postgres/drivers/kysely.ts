@@ -1,4 +1,5 @@
 import { assertOption } from "../../../options/values";
+import { sleep } from "../../../time/clock";
 import { type PostgresDriver, type PostgresQuery, runSteps, SUPPORTED_CLIENTS } from "../driver";
 import { type OrmOptions, withPool } from "./orm";
 
@@ -37,6 +38,15 @@ function fence(assertOpen: () => void): object {
   };
 }
 
+/** Kysely lets a connection that the server ends take the process down, so a waiting callback must not look idle. */
+async function keepAlive(query: PostgresQuery, idleTimeoutMs: number, signal: AbortSignal): Promise<void> {
+  for (;;) {
+    await sleep(idleTimeoutMs / 4, signal);
+    if (signal.aborted) return;
+    await query("SELECT 1", []).catch(() => {});
+  }
+}
+
 /** A driver for Kysely with a PostgreSQL dialect. The `tx` is its own `Transaction`, with your plugins. */
 export function fromKysely<Tx>(db: KyselyDatabase<Tx>, options: OrmOptions = {}): PostgresDriver<Tx> {
   const kysely = db as unknown as Kysely;
@@ -48,9 +58,13 @@ export function fromKysely<Tx>(db: KyselyDatabase<Tx>, options: OrmOptions = {})
   const driver: PostgresDriver<Tx> = {
     query: queryOn(kysely),
     async transaction(steps) {
-      await db.transaction().execute((tx) => {
+      await db.transaction().execute(async (tx) => {
         const fenced = (tx as Kysely).withPlugin(fence(steps.assertOpen));
-        return runSteps(steps, fenced as Tx, queryOn(tx as Kysely));
+        const query = queryOn(tx as Kysely);
+        const ended = new AbortController();
+        if (options.pool === undefined && steps.idleTimeoutMs)
+          void keepAlive(query, steps.idleTimeoutMs, ended.signal);
+        await runSteps(steps, fenced as Tx, query).finally(() => ended.abort());
       });
     },
   };
