@@ -1,4 +1,4 @@
-import { HooksError, type SavedValue, type UnseenRow } from "@hooks/core/provider";
+import { HooksError, type Priority, type SavedValue, type UnseenRow } from "@hooks/core/provider";
 import { feedKey, hasUnnamedSource, partialIn } from "../catch-up/position";
 import type { FeedId, FinchnodeMirrorChange } from "../changes";
 import {
@@ -15,7 +15,7 @@ import { isIncomplete } from "../meta";
 import { type Block, blockKey } from "./deletion";
 import { explain, reasonToDelete } from "./explain";
 import type { FeedState, ListingProgress, Run, RunStep, Steps } from "./state";
-import type { FeedData } from "./tasks";
+import { type FeedData, feedTask } from "./tasks";
 
 /** A listing is repeated while it finds rows newly absent, but no more often than this. */
 const MAX_ROUNDS = 3;
@@ -42,16 +42,17 @@ class FeedReader {
   readonly #run: Run;
   readonly #feed: FeedId;
   readonly #task: FeedData;
-  /** A feed that has left the selection only loses rows. */
-  readonly #isSelected: boolean;
+  readonly #onlyDeletes: boolean;
   #state: FeedState;
 
-  constructor(run: Run, feed: FeedId, task: FeedData, state: FeedState) {
+  constructor(run: Run, feed: FeedId, task: FeedData, state: FeedState, onlyDeletes: boolean) {
     this.#run = run;
     this.#feed = feed;
     this.#task = task;
-    this.#isSelected = run.selection.has(feed);
-    this.#state = state;
+    this.#onlyDeletes = onlyDeletes;
+    // A listing of the other kind cannot be resumed.
+    this.#state =
+      (state.listing?.onlyDeletes ?? false) === onlyDeletes ? state : { ...state, listing: undefined };
   }
 
   #saving(update: FeedState): SavedValue[] {
@@ -115,6 +116,7 @@ class FeedReader {
       startedAt: now(),
       mark: copy.newMark(),
       round: 1,
+      onlyDeletes: this.#onlyDeletes || undefined,
     };
     for (;;) {
       const { last, count, wasReset } = yield* this.#listPages(listing);
@@ -182,20 +184,18 @@ class FeedReader {
 
         const { loading, partial } = this.#state;
         const changes = explain(this.#state, upserts, partial === "missing");
-        last = this.#isSelected
-          ? { changes }
-          : {
-              changes: [],
-              present: changes.flatMap((change) =>
-                "id" in change ? [[feed.subject, feed.category, change.id]] : [],
-              ),
-            };
+        const present = changes.flatMap((change) =>
+          "id" in change ? [[feed.subject, feed.category, change.id]] : [],
+        );
+        last = this.#onlyDeletes ? { changes: [], present } : { changes };
         // Whatever your table held before the mirror knew this feed goes now.
-        const resets = loading === "first" && this.#isSelected && !listing.partial && !listing.hasNameless;
+        const resets = loading === "first" && !this.#onlyDeletes && !listing.partial && !listing.hasNameless;
         if (resets) last.changes.unshift({ type: "reset", ...feed });
         wasReset ||= resets;
         // A listing that is stopped after its last page begins again, under the same mark.
-        last.save = this.#saving({ listing, loading: loading && "again", hint: undefined });
+        last.save = this.#saving(
+          this.#onlyDeletes ? { listing } : { listing, loading: loading && "again", hint: undefined },
+        );
         if (page.hasMore) yield last;
       }
     } catch (error) {
@@ -209,8 +209,8 @@ class FeedReader {
   #conclude(listing: ListingProgress, lacksRows: boolean): { save: SavedValue[]; isDone: boolean } {
     const before = this.#state;
     const { startedAt, partial } = listing;
-    // It keeps its reason to be listed, for when it is selected again.
-    if (!this.#isSelected) return { save: this.#saving({ listing: undefined }), isDone: true };
+    // It keeps its reason to be listed, for the listing that passes on upserts.
+    if (this.#onlyDeletes) return { save: this.#saving({ listing: undefined }), isDone: true };
     // An incomplete listing cannot show what was deleted, so the change feed goes on from where it was.
     const keepsCursor = partial !== undefined && before.cursor !== undefined;
     const unsure = lacksRows && (!keepsCursor || before.lacksRows === "unsure" || before.strays === "new");
@@ -230,17 +230,21 @@ class FeedReader {
   }
 }
 
-export async function* readFeed(run: Run, feed: FeedId, task: FeedData, mayCompare: boolean): Steps {
+export async function* readFeed(run: Run, feed: FeedId, task: FeedData, priority: Priority): Steps {
   const [state, block] = (await run.state.getMany([feedKey(feed), blockKey(feed.subject)])) as [
     FeedState?,
     Block?,
   ];
   // The feed has ended since this was asked for, or a deletion request has come that no visit has weighed yet.
-  if (!state || (block && run.selection.has(feed) && state.permit?.requestedAtMs !== block.requestedAtMs))
-    return;
-  if (!run.selection.has(feed) && !state.changedFrom) return;
+  const isSelected = run.selection.has(feed);
+  if (!state || (block && isSelected && state.permit?.requestedAtMs !== block.requestedAtMs)) return;
+  if (!isSelected && !state.changedFrom) return;
+  // A feed that has left the selection only loses rows. So at first does one under ended consent, or a record
+  // that `apply` refuses would keep them.
+  const onlyDeletes = !isSelected || (priority === "revocation" && state.changedFrom !== undefined);
   try {
-    yield* new FeedReader(run, feed, task, state).read(mayCompare);
+    yield* new FeedReader(run, feed, task, state, onlyDeletes).read(priority === "check");
+    if (onlyDeletes && isSelected) yield { changes: [], tasks: [feedTask("event", feed, task)] };
   } catch (error) {
     if (!isAccessEnded(error)) throw error;
     yield { changes: [{ type: "access_ended", ...feed, ...task.cause }], save: [[feedKey(feed), null]] };

@@ -500,6 +500,30 @@ describe("a change that apply refuses", () => {
     expect((await mirror.status()).failing).toEqual([]);
   });
 
+  test("does not keep a revoked source's records in its feed", async () => {
+    const { patient, mirror, simulator, hooks, latest, tell, after, copy, shared } = setUpMirror({
+      maxPageSize: 1,
+    });
+    const { subject } = patient();
+    const second = simulator.grantConsent({ subject, source: "system-b", categories: ["labs"] });
+    const put = (source) => simulator.putRecord({ subject, category: "labs", record: { source } }).id;
+    const revoked = put("system-b");
+    await mirror.sync();
+    const refused = put("system-a");
+    hooks.beforeApply = (changes) => {
+      if (changes.some(({ id }) => id === refused)) throw new Error("Too long");
+    };
+    await failureOf(tell(latest("records.updated")));
+    copy.takeTypes();
+    simulator.revokeConsent(second);
+    await tell(latest("consent.revoked"));
+    expect(copy.changes).toMatchObject([{ type: "delete", id: revoked, reason: "access_ended" }]);
+    expect((await mirror.status()).oldestDeletionMs).toBeUndefined();
+    hooks.beforeApply = undefined;
+    await after(60_000);
+    expect(copy.rows).toEqual(shared());
+  });
+
   test("one subject's refused deletion holds up no other's, loads nothing more, and shows its age", async () => {
     const { patient, mirror, after, simulator, copy, hooks, latest } = setUpMirror({
       deletionEndsConsent: false,

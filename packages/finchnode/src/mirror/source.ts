@@ -68,7 +68,7 @@ async function* read(run: Run, task: Task): Steps {
       case "forget":
         return yield await endAccess(run, (task.data as EventData).subject);
       case "feed":
-        return yield* readFeed(run, { subject, category }, task.data as FeedData, priority === "check");
+        return yield* readFeed(run, { subject, category }, task.data as FeedData, priority);
       default:
         return yield await visitSubject(run, task.data as EventData, priority);
     }

@@ -45,6 +45,8 @@ export interface ListingProgress {
   startedAt: number;
   mark: number;
   round: number;
+  /** It passes on no upserts. */
+  onlyDeletes?: boolean | undefined;
   /** Where the listing goes on. */
   page?: string | undefined;
   /** The first page's cursor into the change feed. */

@@ -66,7 +66,8 @@ export class Dispatcher {
   readonly #members: Pick<Members<never>, "serve">;
   readonly #options: DispatchOptions;
   readonly #lines = { deletion: new Line(), event: new Line(), leftover: new Line(), due: new Line() };
-  readonly #running = new Set<string>();
+  /** Each turn has a signal of its own, because Node warns of many listeners on one. */
+  readonly #running = new Map<string, AbortController>();
   /** Members that another replica was serving, and when to try them again. */
   readonly #busy = new Map<string, number>();
   readonly #sleeper = new Sleeper();
@@ -93,15 +94,21 @@ export class Dispatcher {
     this.#sleeper.wake();
   };
 
+  readonly #stop = (): void => {
+    for (const turn of this.#running.values()) turn.abort();
+    this.#sleeper.wake();
+  };
+
   /** Gives whether it came to a point where nothing was due. */
   async run(): Promise<boolean> {
     const { signal, once, pollMs, onError } = this.#options;
-    signal?.addEventListener("abort", this.#sleeper.wake);
+    signal?.addEventListener("abort", this.#stop);
     try {
       for (let failures = 0; !signal?.aborted; ) {
         try {
           if (this.#failure) throw this.#failure.error;
           const listedAll = await this.#list();
+          if (signal?.aborted) break;
           this.#start();
           if (once && this.#running.size === 0) {
             if (listedAll) return true;
@@ -119,8 +126,8 @@ export class Dispatcher {
       }
       return false;
     } finally {
-      signal?.removeEventListener("abort", this.#sleeper.wake);
       while (this.#running.size > 0) await this.#sleeper.sleep(pollMs);
+      signal?.removeEventListener("abort", this.#stop);
     }
   }
 
@@ -166,7 +173,9 @@ export class Dispatcher {
   }
 
   async #serve(call: Call, line: Line): Promise<void> {
-    const { signal, pollMs, once } = this.#options;
+    const { pollMs, once } = this.#options;
+    const stopping = new AbortController();
+    const { signal } = stopping;
     const { store } = this.#shared;
     const name = nameOf(call.member);
     const startedAt = Date.now();
@@ -177,7 +186,7 @@ export class Dispatcher {
       return gaveWay;
     };
     line.running.add(call);
-    this.#running.add(name);
+    this.#running.set(name, stopping);
     try {
       // Another replica may have served it since the index was read.
       const [value] = await store.readState([call.entry.key]);

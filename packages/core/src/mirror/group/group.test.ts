@@ -1,3 +1,4 @@
+import { getEventListeners } from "node:events";
 import { finchnodeClient } from "@hooks/finchnode";
 import { finchnodeSimulator } from "@hooks/finchnode/testing";
 import { expect, inject, test, vi } from "vitest";
@@ -172,6 +173,20 @@ test("an event's second read does not wait behind a backlog of loads", async () 
   await loading.opened;
   clock.advance(MINUTE);
   await until(() => expect(copy.size).toBe(3));
+});
+
+test("many turns at once put one listener on the caller's signal, since Node warns of more than ten", async () => {
+  const { tenants, make, addAll } = setUp([..."abcdefghijkl"]);
+  await addAll();
+  let reading = 0;
+  for (const { simulator } of Object.values(tenants)) simulator.intercept(() => new Promise(() => reading++));
+  const stopping = new AbortController();
+  const running = make({ concurrency: 12 }).run({ signal: stopping.signal });
+  await until(() => expect(reading).toBe(12));
+  const listeners = getEventListeners(stopping.signal, "abort").length;
+  stopping.abort();
+  await running;
+  expect(listeners).toBe(1);
 });
 
 test("a removal whose deletes are refused is finished later, and bars adding meanwhile", async () => {
