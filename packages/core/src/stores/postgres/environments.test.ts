@@ -70,6 +70,16 @@ describe.skipIf(!url)("postgresStore", () => {
     expect(await store.countEvents("acme")).toMatchObject({ due: 1 });
   });
 
+  test("a batch wakes each of its lines once, and so does the next batch on that connection", async () => {
+    const { inbox, store } = inboxOn(openPool(url, { max: 1 }), uniqueName(), { key: ({ id }) => id[0] });
+    for (const n of range(9)) for (const line of "ab") await deliver(inbox, { id: `${line}${n}` });
+    for (const token of ["t", "u"]) {
+      const taken = await store.take({ queue: "acme", token, leaseMs: 60_000, limit: 20, perKey: 3 });
+      await store.settle(taken.map(({ key }) => ({ key, token, to: "done", afterMs: 60_000 })));
+      expect([taken.length, (await store.countEvents("acme")).due]).toEqual([6, 2]);
+    }
+  });
+
   test("a row that a dead transaction has locked holds up no other renewal", async () => {
     const [schema, pool] = [uniqueName(), openPool(url)];
     const store = postgresStore(pool, { schema });

@@ -6,8 +6,8 @@ import { after, header, READ_COMMITTED } from "./shared";
 // what follows from it one step. A take only ever tries for locks, so those who wait for it cannot deadlock.
 const lockOf = (orderKey: string): string => `hashtextextended(${orderKey}, 0)`;
 
-const wakeOldest = (s: string, orderKey: string, lock: string): string => `
-    SELECT key INTO oldest FROM ${s}.claims WHERE order_key = ${orderKey} AND status = 'waiting'
+const wakeOldest = (s: string, lock: string): string => `
+    SELECT key INTO oldest FROM ${s}.claims WHERE order_key = line AND status = 'waiting'
     ORDER BY received_at LIMIT 1 ${lock};
     IF FOUND THEN UPDATE ${s}.claims SET status = 'pending', due_at = received_at WHERE key = oldest; END IF;`;
 
@@ -48,20 +48,30 @@ BEGIN
   END LOOP;
 END $$;
 
-CREATE OR REPLACE FUNCTION ${s}.next_in_line() ${header("trigger", "sort")} AS $$
+-- Gives whether an event was waiting.
+CREATE OR REPLACE FUNCTION ${s}.wake_line(line text) ${header("boolean", "sort")} AS $$
 DECLARE oldest text;
 BEGIN
-  PERFORM pg_advisory_xact_lock(${lockOf("OLD.order_key")});
+  PERFORM pg_advisory_xact_lock(${lockOf("line")});
   IF ${READ_COMMITTED} THEN
     -- It waits for the row: a take can hold a lock on one that it then finds it has no use for.
-    ${wakeOldest(s, "OLD.order_key", "FOR UPDATE")}
+    ${wakeOldest(s, "FOR UPDATE")}
   ELSE
     -- The user's snapshot may be older than the line. What is missed here, wake_stranded finds.
     BEGIN
-      ${wakeOldest(s, "OLD.order_key", "FOR UPDATE")}
+      ${wakeOldest(s, "FOR UPDATE")}
     EXCEPTION WHEN serialization_failure THEN
     END;
   END IF;
+  RETURN oldest IS NOT NULL;
+END $$;
+
+-- A batch ends many events of a line, and one wake-up is enough. So the transaction lists the lines that it has woken.
+CREATE OR REPLACE FUNCTION ${s}.next_in_line() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE woken text := coalesce(current_setting('hooks.woken', true), ''); mark text := concat('(', ${lockOf("OLD.order_key")}, ')');
+BEGIN
+  IF strpos(woken, mark) > 0 THEN RETURN NULL; END IF;
+  IF ${s}.wake_line(OLD.order_key) THEN woken := set_config('hooks.woken', woken || mark, true); END IF;
   RETURN NULL;
 END $$;
 
@@ -74,7 +84,7 @@ BEGIN
     WHERE status = 'waiting' AND order_key > line AND order_key < wanted || '0' ORDER BY order_key LIMIT 1;
     EXIT WHEN NOT FOUND;
     CONTINUE WHEN EXISTS (SELECT FROM ${s}.claims WHERE order_key = line AND status = 'running');
-    ${wakeOldest(s, "line", "FOR UPDATE SKIP LOCKED")}
+    ${wakeOldest(s, "FOR UPDATE SKIP LOCKED")}
   END LOOP;
 END $$;
 
