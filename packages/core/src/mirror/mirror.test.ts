@@ -1,11 +1,12 @@
 import { finchnodeClient } from "@hooks/finchnode";
 import { finchnodeSimulator } from "@hooks/finchnode/testing";
-import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { describe, expect, inject, onTestFinished, test, vi } from "vitest";
 import { DAY, MINUTE, start, workspace } from "../../test/support/mirrors";
 import { errorLog, gate, until, withoutRenewals } from "../../test/support/provider";
-import { DATABASES, onStores, TRANSACTIONAL } from "../../test/support/stores";
+import { DATABASES, onStores, openPool, TRANSACTIONAL, uniqueName } from "../../test/support/stores";
 import { dyingStore } from "../../test/support/unreliable";
 import { createMirror, memoryStore } from "..";
+import { postgresStore } from "../stores/postgres";
 
 function setUp(store = memoryStore(), rows = 2) {
   const world = workspace();
@@ -379,6 +380,16 @@ test("an ignored event leaves no trace, and `forget({ everything: true })` leave
   await mirror.forget({ everything: true });
   expect(await store.listState("", "", 100)).toEqual([]);
 });
+
+test.skipIf(!inject("postgresUrl"))(
+  "an `apply` that idles too long is told of `idleTimeoutMs`, in the error and in the status",
+  async () => {
+    const { make } = setUp(postgresStore(openPool(), { schema: uniqueName(), idleTimeoutMs: 500 }));
+    const mirror = make({ apply: () => new Promise((resolve) => setTimeout(resolve, 1000)) });
+    await expect(mirror.sync()).rejects.toThrow("idleTimeoutMs");
+    expect((await mirror.status()).lastError.message).toContain("idleTimeoutMs");
+  },
+);
 
 onStores(["PostgreSQL"], (create) => {
   test("a row whose failed statement `apply` swallows waits alone, and the error says so", async () => {

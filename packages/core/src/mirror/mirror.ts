@@ -1,6 +1,7 @@
 import { Home, type Roots } from "../catch-up/home";
+import { encodeValue } from "../catch-up/state";
 import { HooksError } from "../errors/hooks-error";
-import { reporter } from "../errors/report";
+import { reporter, safeSummary } from "../errors/report";
 import type { Lease } from "../idempotency/lease";
 import { refuseUnknownOptions } from "../options/names";
 import { wholeNumber } from "../options/values";
@@ -19,6 +20,7 @@ import {
   sharedSettings,
 } from "./settings";
 import { readStatus } from "./status";
+import { commit } from "./target";
 import { Turn, type TurnOptions } from "./turn";
 import type { Mirror, MirrorOptions, MirrorStatus, SyncResult } from "./types";
 import { wakeWrites } from "./wakes";
@@ -107,6 +109,12 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
     }
   }
 
+  async function saveLastError(layout: Layout, lease: Lease, error: unknown): Promise<void> {
+    const { plan } = await readPlan(store, layout);
+    const lastError = { at: now(), message: safeSummary(error) };
+    await commit(lease, [{ key: layout.plan, value: encodeValue({ ...plan, lastError }) }]);
+  }
+
   async function takeTurn(
     how: Omit<TurnOptions, "budget">,
     isStuck = (): boolean => false,
@@ -121,7 +129,14 @@ export function createMirror<Change, Event, Tx>(options: MirrorOptions<Change, E
       const start = await readPlan(store, layout);
       const turn = new Turn(settings, layout, lease, start, { ...how, budget });
       listeners.add(turn.poke);
-      const outcome = await turn.run().finally(() => listeners.delete(turn.poke));
+      const outcome = await turn
+        .run()
+        .finally(() => listeners.delete(turn.poke))
+        .catch(async (error: unknown) => {
+          // This fails too if the store is down, but not if only `apply` lost its connection.
+          if (!lease.lost) await saveLastError(layout, lease, error).catch(() => {});
+          throw error;
+        });
       if (outcome === "out_of_time" && !turn.hasProgressed && isStuck())
         turn.writer.failures.report(budgetExhausted());
       await turn.writer.finish(release);
