@@ -77,7 +77,8 @@ test("`transaction` does not compile on Redis", () => {
   createReceiver({
     webhooks,
     store,
-    handler: (_, context) => expectTypeOf<keyof typeof context>().toEqualTypeOf<"scope" | "signal">(),
+    handler: (_, context) =>
+      expectTypeOf<keyof typeof context>().toEqualTypeOf<"scope" | "signal" | "receivedAt">(),
   });
   // @ts-expect-error no transactions
   once(store, "k", ({ transaction }) => transaction);

@@ -297,6 +297,11 @@ describe("odd answers", () => {
     return setup;
   }
 
+  test.for(["in_trash", "archived"])("a row marked `%s` in a live listing is no upsert", async (field) => {
+    const { run } = answering({ results: [row("a"), { ...row("b"), [field]: true }], has_more: false });
+    expect((await run()).filter(({ type }) => type === "upsert").map(({ id }) => id)).toEqual(["a"]);
+  });
+
   test("partial rows are reported and give no change, even a page of them", async () => {
     const { sim, run, reports } = saved();
     const ids = sim.seedRows(400);

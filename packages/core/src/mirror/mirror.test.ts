@@ -381,6 +381,21 @@ test("an ignored event leaves no trace, and `forget({ everything: true })` leave
   expect(await store.listState("", "", 100)).toEqual([]);
 });
 
+test("a `forget` that has lost its lease erases nothing more", async () => {
+  const inner = memoryStore();
+  let isLost = false;
+  const store = {
+    ...inner,
+    transaction: async (request) => (isLost ? undefined : inner.transaction(request)),
+  };
+  const { mirror } = setUp(store);
+  await mirror.sync();
+  const before = await store.listState("", "", 1000);
+  isLost = true;
+  await expect(mirror.forget({ everything: true })).rejects.toMatchObject({ code: "lease_lost" });
+  expect(await store.listState("", "", 1000)).toEqual(before);
+});
+
 test.skipIf(!inject("postgresUrl"))(
   "an `apply` that idles too long is told of `idleTimeoutMs`, in the error and in the status",
   async () => {

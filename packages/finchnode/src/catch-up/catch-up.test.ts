@@ -301,11 +301,11 @@ describe("only FinchNode's word deletes", () => {
 });
 
 describe("odd answers", () => {
-  test("pages shrink while large ones get 504, and stay small", async () => {
+  test.for([504, 408, 524])("pages shrink while large ones get %i, and stay small", async (status) => {
     const { patient, catchUp, copy, simulator } = setUp();
     patient(120);
     let refused = 0;
-    simulator.intercept(({ url }) => url.includes("limit=100") && ++refused && refusal(504));
+    simulator.intercept(({ url }) => url.includes("limit=100") && ++refused && refusal(status));
     await catchUp();
     expect([copy.rows.size, refused]).toEqual([120, 2]);
   });
