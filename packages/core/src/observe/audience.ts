@@ -49,14 +49,14 @@ export class Audience {
   }
 
   tell(fact: Fact): void {
-    for (const observer of this.#observers) this.#guard(() => observer.onFact?.(fact));
+    for (const observer of this.#observers) this.#guard(observer.onFact, observer, fact);
   }
 
   /** Gives the function that ends the watch. */
   watch(watched: Watched): () => void {
-    const stops = this.#observers.map((observer) => this.#guard(() => observer.watch?.(watched)));
+    const stops = this.#observers.map((observer) => this.#guard(observer.watch, observer, watched));
     return () => {
-      for (const stop of stops.splice(0)) if (typeof stop === "function") this.#guard(() => stop());
+      for (const stop of stops.splice(0)) if (typeof stop === "function") this.#guard(stop as () => unknown);
     };
   }
 
@@ -86,7 +86,7 @@ export class Audience {
         );
         return ending;
       };
-      this.#guard(() => observer.wrap?.(work, run));
+      this.#guard(observer.wrap, observer, work, run);
       return run();
     };
     enter(0, undefined);
@@ -112,9 +112,14 @@ export class Audience {
     return result;
   }
 
-  #guard(call: () => unknown): unknown {
+  /** Takes the call in parts, since a closure for each would slow every delivery. */
+  #guard<Args extends unknown[]>(
+    method: ((...args: Args) => unknown) | undefined,
+    observer?: Observer,
+    ...args: Args
+  ): unknown {
     try {
-      const result = call() as PromiseLike<unknown> | undefined;
+      const result = method?.apply(observer, args) as PromiseLike<unknown> | undefined;
       if (typeof result?.then === "function") result.then(undefined, this.#onFailure);
       return result;
     } catch (error) {

@@ -2,7 +2,7 @@ import { execFile } from "node:child_process";
 import { promisify } from "node:util";
 import { metrics, SpanKind, SpanStatusCode } from "@opentelemetry/api";
 import { AlwaysOffSampler } from "@opentelemetry/sdk-trace-node";
-import { expect, inject, onTestFinished, test } from "vitest";
+import { expect, inject, onTestFinished, test, vi } from "vitest";
 import { deliver, gate, startWorker, until, webhooks } from "../../test/support/provider";
 import { DATABASES, onStores, openPool, uniqueName } from "../../test/support/stores";
 import { telemetry } from "../../test/support/telemetry";
@@ -152,6 +152,14 @@ test("deliveries that share a commit are each counted, and timed once", async ()
   await Promise.all(Array.from({ length: 20 }, (_, n) => deliver(inbox, { id: `e${n}` })));
   expect(await value("messaging.client.sent.messages")).toBe(20);
   expect(await value("hooks.inbox.commit.duration")).toBe(1);
+});
+
+test("a span processor that throws is logged, and costs no delivery", async () => {
+  const log = vi.spyOn(console, "error").mockImplementation(() => {});
+  onTestFinished(() => log.mockRestore());
+  const { observer } = telemetry({ spanProcessors: [{ onStart() {}, onEnd: () => JSON.parse("") }] });
+  expect(await deliver(inboxOn(memoryStore(), observer), { id: "a" })).toBe(200);
+  expect(log.mock.calls).toEqual([[expect.stringContaining("observer: SyntaxError")]]);
 });
 
 test("a status that cannot be read is counted and hides no other, and a closed inbox is read no more", async () => {
