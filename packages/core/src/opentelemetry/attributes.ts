@@ -8,16 +8,14 @@ export const SCOPE = "@hooks/core";
 export const operationOf = ({ type }: Pick<EventWork, "type">): "send" | "process" =>
   type === "enqueue" ? "send" : "process";
 
-export function messagingAttributes(work: Pick<EventWork, "type" | "name">, errorType?: string): Attributes {
+export function messagingAttributes(work: Pick<EventWork, "type" | "name">): Attributes {
   const operation = operationOf(work);
-  // In alphabetical order, since the SDK sorts them for every measurement.
-  const attributes = {
+  return {
     "messaging.destination.name": work.name,
     "messaging.operation.name": operation,
     "messaging.operation.type": operation,
     "messaging.system": "hooks",
   };
-  return errorType ? { ...attributes, "error.type": errorType } : attributes;
 }
 
 export function answerAttributes({ status }: RequestFact): Attributes {

@@ -17,7 +17,6 @@
  * @module
  */
 import { type MeterProvider, metrics, type TracerProvider, trace } from "@opentelemetry/api";
-import { throttledLog } from "../errors/report";
 import type { Observer } from "../observe/observer";
 import { refuseUnknownOptions } from "../options/names";
 import { SCOPE } from "./attributes";
@@ -42,7 +41,6 @@ export function openTelemetry(options: OpenTelemetryOptions = {}): Observer {
   const tracer = (options.tracerProvider ?? trace).getTracer(SCOPE);
   // Looked up each time: unlike a tracer, a meter from before the SDK started would record nothing for good.
   const instruments = (): Instruments => Instruments.of(options.meterProvider ?? metrics.getMeterProvider());
-  const log = throttledLog();
 
   return {
     onFact(fact) {
@@ -54,16 +52,13 @@ export function openTelemetry(options: OpenTelemetryOptions = {}): Observer {
       return watch(watched, options.meterProvider);
     },
     wrap(work, run) {
-      const startedAt = performance.now();
       const span = startSpan(tracer, work);
-      // Caught here and not returned, which saves each delivery a promise.
-      void runInSpan(span, work, run).then((error) => {
-        try {
-          endSpan(span, error);
-          instruments().time(work, error, startedAt);
-        } catch (failure) {
-          log(failure, { kind: "observer", name: work.name });
-        }
+      const stopTiming = instruments().start(work);
+      const ending = runInSpan(span, work, run);
+      if (stopTiming === undefined && !span.isRecording()) return undefined;
+      return ending.then((error) => {
+        endSpan(span, error);
+        stopTiming?.(error);
       });
     },
   };

@@ -9,13 +9,14 @@ import { Tally } from "./tally";
 /** In seconds, as the messaging and HTTP conventions advise. */
 const DURATIONS = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10];
 const AGES = [0.01, 0.1, 0.25, 1, 5, 15, 60, 300, 900, 3600, 21_600, 86_400];
+const COMMIT_SAMPLE_GAP_MS = 10;
 
 const made = new WeakMap<MeterProvider, Instruments>();
 
 /** The metrics. No label holds an id, a tenant, or anything else that a sender can choose. */
 export class Instruments {
   readonly #events: Tally<[name: string, outcome: string, eventType: string | undefined]>;
-  readonly #sent: Tally<[name: string, errorType: string | undefined]>;
+  readonly #sent: Tally<[name: string]>;
   readonly #refusals: Counter;
   readonly #errors: Counter;
   readonly #consumed: Counter;
@@ -27,8 +28,8 @@ export class Instruments {
   readonly #processing: Histogram;
   readonly #age: Histogram;
   readonly #requests: Histogram;
-  /** For each inbox, when the last delivery that was timed ended. */
-  readonly #timedUntil = new Map<string, number>();
+  /** For each inbox, when another delivery may be timed. */
+  readonly #timeNextAt = new Map<string, number>();
 
   /** One set for each provider, however many observers are made. */
   static of(provider: MeterProvider): Instruments {
@@ -58,7 +59,7 @@ export class Instruments {
     );
     this.#sent = new Tally(
       observable("messaging.client.sent.messages", "{message}", "Deliveries that an inbox tried to commit."),
-      (name, errorType) => messagingAttributes({ type: "enqueue", name }, errorType),
+      (name) => messagingAttributes({ type: "enqueue", name }),
     );
     this.#refusals = counter("hooks.refusals", "{request}", "Answers other than 2xx.");
     this.#errors = counter("hooks.errors", "{error}", "Errors passed to onError.");
@@ -134,24 +135,28 @@ export class Instruments {
     }
   }
 
-  /** Records some work that has just ended. `startedAt` is from `performance.now()`. */
-  time(work: Work, error: ErrorSummary | undefined, startedAt: number): void {
-    if (!("events" in work)) return;
-    const errorType = error && boundedErrorType(error);
+  /** Counts some work as it starts. If it is to be timed, gives what to call when it ends. */
+  start(work: Work): ((error: ErrorSummary | undefined) => void) | undefined {
+    if (!("events" in work)) return undefined;
+    const startedAt = performance.now();
     if (work.type === "enqueue") {
-      this.#sent.add(work.name, errorType);
-      this.#timeCommit(work.name, startedAt);
-    } else {
-      this.#consumed.add(work.events.length, messagingAttributes(work));
-      this.#processing.record((performance.now() - startedAt) / 1000, messagingAttributes(work, errorType));
+      this.#sent.add(work.name);
+      return this.#timeCommit(work.name, startedAt);
     }
+    this.#consumed.add(work.events.length, messagingAttributes(work));
+    return (error) => {
+      const labels = {
+        ...messagingAttributes(work),
+        ...(error && { "error.type": boundedErrorType(error) }),
+      };
+      this.#processing.record((performance.now() - startedAt) / 1000, labels);
+    };
   }
 
-  /** Deliveries that overlap share commits, so one of them is timed. A record of each would slow them. */
-  #timeCommit(name: string, startedAt: number): void {
-    if (startedAt < (this.#timedUntil.get(name) ?? 0)) return;
-    const now = performance.now();
-    this.#timedUntil.set(name, now);
-    this.#commits.record((now - startedAt) / 1000, { "hooks.name": name });
+  /** A record of every delivery would slow them, so a busy inbox's are sampled. */
+  #timeCommit(name: string, startedAt: number): (() => void) | undefined {
+    if (startedAt < (this.#timeNextAt.get(name) ?? 0)) return undefined;
+    this.#timeNextAt.set(name, startedAt + COMMIT_SAMPLE_GAP_MS);
+    return () => this.#commits.record((performance.now() - startedAt) / 1000, { "hooks.name": name });
   }
 }

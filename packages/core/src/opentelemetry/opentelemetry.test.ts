@@ -3,7 +3,7 @@ import { promisify } from "node:util";
 import { metrics, SpanKind, SpanStatusCode } from "@opentelemetry/api";
 import { AlwaysOffSampler } from "@opentelemetry/sdk-trace-node";
 import { expect, inject, onTestFinished, test, vi } from "vitest";
-import { deliver, gate, startWorker, until, webhooks } from "../../test/support/provider";
+import { deliver, startWorker, until, webhooks } from "../../test/support/provider";
 import { DATABASES, onStores, openPool, uniqueName } from "../../test/support/stores";
 import { telemetry } from "../../test/support/telemetry";
 import { createInbox, createReceiver, inBatches, memoryStore } from "..";
@@ -129,7 +129,6 @@ test("metrics cover an inbox's alerts", async () => {
   expect(await value("hooks.inbox.pending")).toBe(2);
   expect(await value("hooks.inbox.oldest_pending_age")).toBe(90);
   expect(await value("hooks.inbox.handled_age")).toBe(1);
-  expect(await value("hooks.inbox.commit.duration")).toBe(5);
   expect(await value("hooks.events", { "hooks.outcome": "duplicate" })).toBe(1);
   expect(await value("hooks.events", { "hooks.outcome": "dead", "hooks.event.type": "ping" })).toBe(1);
   expect(await value("hooks.refusals", { "error.type": "signature_mismatch" })).toBe(1);
@@ -139,19 +138,19 @@ test("metrics cover an inbox's alerts", async () => {
   await deliver(inbox, { id: "c" });
   expect(await value("hooks.errors", { "hooks.kind": "store" })).toBe(1);
   expect(await value("messaging.client.sent.messages")).toBe(6);
-  expect(await value("messaging.client.sent.messages", { "error.type": "store_unavailable" })).toBe(1);
 });
 
-test("deliveries that share a commit are each counted, and timed once", async () => {
-  const { observer, value } = telemetry();
-  const [store, committing] = [memoryStore(), gate()];
-  const enqueue = (events) => committing.opened.then(() => store.enqueue(events));
-  let started = 0;
-  const counter = { wrap: () => ++started === 20 && committing.open() };
-  const inbox = inboxOn({ ...store, enqueue }, [observer, counter]);
-  await Promise.all(Array.from({ length: 20 }, (_, n) => deliver(inbox, { id: `e${n}` })));
-  expect(await value("messaging.client.sent.messages")).toBe(20);
-  expect(await value("hooks.inbox.commit.duration")).toBe(1);
+test("every delivery is counted, and one in each 10 ms is timed", async () => {
+  const { observer, value } = telemetry({ sampler: new AlwaysOffSampler() });
+  const now = vi.spyOn(performance, "now");
+  onTestFinished(() => now.mockRestore());
+  const inbox = inboxOn(memoryStore(), observer);
+  for (let ms = 0; ms < 25; ms++) {
+    now.mockReturnValue(ms);
+    await deliver(inbox, { id: `e${ms}` });
+  }
+  expect(await value("messaging.client.sent.messages")).toBe(25);
+  expect(await value("hooks.inbox.commit.duration")).toBe(3);
 });
 
 test("a span processor that throws is logged, and costs no delivery", async () => {
@@ -159,7 +158,7 @@ test("a span processor that throws is logged, and costs no delivery", async () =
   onTestFinished(() => log.mockRestore());
   const { observer } = telemetry({ spanProcessors: [{ onStart() {}, onEnd: () => JSON.parse("") }] });
   expect(await deliver(inboxOn(memoryStore(), observer), { id: "a" })).toBe(200);
-  expect(log.mock.calls).toEqual([[expect.stringContaining("observer: SyntaxError")]]);
+  await until(() => expect(log.mock.calls).toEqual([[expect.stringContaining("observer: SyntaxError")]]));
 });
 
 test("a status that cannot be read is counted and hides no other, and a closed inbox is read no more", async () => {

@@ -46,11 +46,12 @@ function startEventSpan(tracer: Tracer, work: EventWork): Span {
   const { type, events } = work;
   const span = tracer.startSpan(`${operationOf(work)} ${work.name}`, {
     kind: type === "enqueue" ? SpanKind.PRODUCER : SpanKind.CONSUMER,
-    attributes: messagingAttributes(work),
     links: type === "work" ? events.flatMap(linkTo) : undefined,
     root: type === "work" && hasNoLiveParent(),
   });
   if (!span.isRecording()) return span;
+  // Only now, since the SDK copies them even for a span that it drops. A sampler has the name to go by.
+  span.setAttributes(messagingAttributes(work));
   const [first] = events;
   return span.setAttributes(
     first && events.length === 1
