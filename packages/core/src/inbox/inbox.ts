@@ -189,12 +189,13 @@ export function createInbox<Event extends WebhookEvent, Tx>(
     if (audience === undefined) {
       await enqueue(delivery);
     } else {
-      const { event, scope } = delivery;
-      const about = { eventId: event.id, scope, eventType: event.type };
-      const isNew = await audience.wrap({ type: "enqueue", name, events: [about] }, (trace) =>
-        enqueue(delivery, trace),
+      const { scope } = delivery;
+      const { id: eventId, type: eventType } = delivery.event;
+      const isNew = await audience.wrap(
+        { type: "enqueue", name, events: [{ eventId, scope, eventType }] },
+        (trace) => enqueue(delivery, trace),
       );
-      audience.tell({ type: isNew ? "received" : "duplicate", name, ...about });
+      audience.tell({ type: isNew ? "received" : "duplicate", name, eventId, scope, eventType });
     }
     wakeWorkers();
     return ACCEPTED;
