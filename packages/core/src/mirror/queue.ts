@@ -153,6 +153,13 @@ export class Queue {
     this.#due.get(entry.priority)?.push(entry.last ? Infinity : entry.saved.place, entry);
   }
 
+  /** When the oldest deletion request or revocation arrived. */
+  get oldestUrgentAt(): number | undefined {
+    let oldest: number | undefined;
+    for (const { saved } of this.urgent) oldest = Math.min(oldest ?? Infinity, saved.at);
+    return oldest;
+  }
+
   get unsavedCount(): number {
     return this.#unsaved.size;
   }

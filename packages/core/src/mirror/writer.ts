@@ -101,10 +101,7 @@ export class Writer<Change> {
     const writes = parts.flatMap((part) => part.writes);
     if (queue.loads === 0) plan.load = undefined;
     else plan.load = { startedAt: this.#settings.now(), rows: 0, ...plan.load, waiting: queue.loads };
-    plan.oldestDeletionAt = [...queue.urgent].reduce<number | undefined>(
-      (oldest, { saved }) => Math.min(oldest ?? Infinity, saved.at),
-      undefined,
-    );
+    plan.oldestDeletionAt = queue.oldestUrgentAt;
     const savedPlan = encodeValue({ ...plan, ...update });
     const savedFailing = encodeValue(summaryOf(queue));
     if (savedPlan !== this.#savedPlan) writes.push({ key: this.#layout.plan, value: savedPlan });

@@ -49,6 +49,7 @@ const ofMirror = (status: MirrorStatus, since: number): Readings => ({
 const ofGroup = (status: MirrorGroupStatus): Readings => ({
   "hooks.group.stale": status.stale.length,
   "hooks.group.failing": status.failing.length,
+  "hooks.mirror.oldest_deletion_age": (status.oldestDeletionMs ?? 0) / 1000,
   "hooks.group.overdue": secondsBetween(status.nextDueAt ?? Infinity, Date.now()),
 });
 

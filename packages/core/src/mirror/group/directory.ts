@@ -16,6 +16,8 @@ export interface Standing {
   dueAt: number;
   completeAt: number;
   failure?: Failure | undefined;
+  /** When its oldest unapplied deletion request or revocation arrived. */
+  deletionAt?: number | undefined;
   /** It has a deletion or an event's read left over. */
   isPressing?: boolean | undefined;
 }
@@ -29,6 +31,9 @@ export interface Call {
   /** The index entry that it was found by. */
   entry: StateEntry;
 }
+
+/** A wake-up. The nonce keeps one that arrives during a turn from being cleared with the one before. */
+type Wake = { at: number; nonce: string };
 
 const NEW_MEMBER: Standing = { dueAt: 0, completeAt: 0 };
 const PRESENT = encodeValue(true);
@@ -47,9 +52,10 @@ function memberIn(key: string): MirrorMember {
   return { scope, id };
 }
 
+const kindIn = (key: string): Call["kind"] => decodeKey(key).at(-3) as Call["kind"];
 const timeIn = (key: string): number => Number(decodeKey(key).at(-3));
 
-/** A group's stored members, and its indexes of who is woken, due, stale and failing. */
+/** A group's stored members, and its indexes of who is woken, due, stale, failing and deleting. */
 export class Directory {
   readonly #store: WrappedStore;
   readonly #root: string;
@@ -107,8 +113,19 @@ export class Directory {
     ]);
   }
 
-  wakeWrite({ scope, id }: MirrorMember, kind: "deletion" | "event"): StateWrite {
-    return { key: this.#key("woken", kind, scope, id), value: encodeValue(crypto.randomUUID()) };
+  #wakeKey({ scope, id }: MirrorMember, kind: "deletion" | "event"): string {
+    return this.#key("woken", kind, scope, id);
+  }
+
+  wakeWrite(member: MirrorMember, kind: "deletion" | "event", at: number): StateWrite {
+    const wake: Wake = { at, nonce: crypto.randomUUID() };
+    return { key: this.#wakeKey(member, kind), value: encodeValue(wake) };
+  }
+
+  /** When the member was last woken for a deletion, if no turn has answered that yet. */
+  async wokenForDeletionAt(member: MirrorMember): Promise<number | undefined> {
+    const [wake] = await this.#store.readState([this.#wakeKey(member, "deletion")]);
+    return wake ? decodeValue<Wake>(wake).at : undefined;
   }
 
   /** The writes that move a member in the indexes, or with no `to` take it out of them. */
@@ -124,9 +141,10 @@ export class Directory {
         [this.#key("due", sortable(standing.dueAt), scope, id), standing.isPressing ? LEFTOVER : PRESENT],
         [this.#key("complete", sortable(standing.completeAt), scope, id), PRESENT],
       ]);
-      return standing.failure
-        ? entries.set(this.#key("failing", scope, id), encodeValue(standing.failure))
-        : entries;
+      const { failure, deletionAt } = standing;
+      if (failure) entries.set(this.#key("failing", scope, id), encodeValue(failure));
+      if (deletionAt !== undefined) entries.set(this.#key("deleting", sortable(deletionAt), scope, id), PRESENT);
+      return entries;
     };
     const [before, after] = [entriesOf(from), entriesOf(to)];
     return [...new Set([...before.keys(), ...after.keys()])]
@@ -138,8 +156,8 @@ export class Directory {
   leaveWrites(member: MirrorMember, standing: Standing): StateWrite[] {
     const keys = [
       this.membershipKey(member),
-      this.wakeWrite(member, "deletion").key,
-      this.wakeWrite(member, "event").key,
+      this.#wakeKey(member, "deletion"),
+      this.#wakeKey(member, "event"),
     ];
     return [...this.moveWrites(member, standing, undefined), ...keys.map((key) => ({ key, value: null }))];
   }
@@ -148,7 +166,7 @@ export class Directory {
     const calls: Call[] = [];
     for await (const page of statePages(this.#store, this.#key("woken"))) {
       for (const entry of page)
-        calls.push({ kind: decodeKey(entry.key).at(-3) as Call["kind"], member: memberIn(entry.key), entry });
+        calls.push({ kind: kindIn(entry.key), member: memberIn(entry.key), entry });
     }
     return calls;
   }
@@ -173,14 +191,23 @@ export class Directory {
   async status(staleBefore: number, limit: number, now: number): Promise<MirrorGroupStatus> {
     const first = (index: string, count: number): Promise<StateEntry[]> =>
       this.#store.listState(this.#key(index), "", count);
-    const [stalest, failing, [due], [woken]] = await Promise.all([
+    const [stalest, failing, [firstDue], [due], woken, [deleting]] = await Promise.all([
       first("complete", limit),
       first("failing", limit),
       first("due", 1),
-      first("woken", 1),
+      // A new member is due at time 0, which says nothing of how long the others have waited.
+      this.#store.listState(this.#key("due"), this.#key("due") + sortable(1), 1),
+      first("woken", PAGE_SIZE),
+      first("deleting", 1),
     ]);
-    // A new member is due at time 0.
-    const dueAt = Math.min(woken ? now : Infinity, due ? timeIn(due.key) || now : Infinity);
+    const dueAt = Math.min(
+      woken.length > 0 || (firstDue && timeIn(firstDue.key) === 0) ? now : Infinity,
+      due ? timeIn(due.key) : Infinity,
+    );
+    const deletionAt = Math.min(
+      deleting ? timeIn(deleting.key) : Infinity,
+      ...woken.filter(({ key }) => kindIn(key) === "deletion").map(({ value }) => decodeValue<Wake>(value).at),
+    );
     return {
       stale: stalest
         .filter(({ key }) => timeIn(key) < staleBefore)
@@ -192,6 +219,7 @@ export class Directory {
         const { code, message, since } = decodeValue<Failure>(value);
         return { ...memberIn(key), code, message, since: new Date(since) };
       }),
+      oldestDeletionMs: deletionAt === Infinity ? undefined : Math.max(0, now - deletionAt),
       nextDueAt: dueAt === Infinity ? undefined : new Date(dueAt),
     };
   }

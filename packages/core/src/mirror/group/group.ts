@@ -130,7 +130,7 @@ export function createMirrorGroup<Change, Event, Tx>(
         const value = encodeValue({ leaving: { deleteRows } } satisfies Membership);
         const writes = found.flatMap(({ member, entry }) => [
           { key: entry.key, value, expect: entry.value },
-          directory.wakeWrite(member, "deletion"),
+          directory.wakeWrite(member, "deletion", now()),
         ]);
         if (writes.length === 0 || (await store.writeState(writes))) break;
       }
@@ -156,7 +156,7 @@ export function createMirrorGroup<Change, Event, Tx>(
               // So that nothing is left behind for a member that is removed meanwhile.
               { ...entry, expect: entry.value },
               ...wakeWrites(directory.layoutOf(member), tasks, now()),
-              directory.wakeWrite(member, urgent ? "deletion" : "event"),
+              directory.wakeWrite(member, urgent ? "deletion" : "event", now()),
             );
           } catch (error) {
             failures.push(error);

@@ -85,6 +85,7 @@ export class Members<Change> {
     const { attempts = 0, since = now } = standing.failure ?? {};
     const moved: Standing = {
       ...standing,
+      deletionAt: standing.deletionAt ?? (await this.#directory.wokenForDeletionAt(member)),
       dueAt: now + backoffMs(attempts + 1, this.#shared.intervalMs),
       failure: { ...codeAndMessage(error), attempts: attempts + 1, since },
     };
@@ -132,6 +133,7 @@ export class Members<Change> {
       // Behind those that have been waiting.
       dueAt: Math.max(plan.dueAt, now()),
       completeAt: plan.shown.completeAt ?? 0,
+      deletionAt: writer.queue.oldestUrgentAt,
       isPressing: [...writer.queue.all()].some(isPressing) || undefined,
       failure: first && {
         code: first.code,

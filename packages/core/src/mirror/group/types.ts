@@ -24,6 +24,8 @@ export interface MirrorGroupStatus {
   stale: (MirrorMember & { lastCompleteAt: Date | undefined })[];
   /** Those in which something is failing, with the first such thing's error. */
   failing: (MirrorMember & { code: string; message: string; since: Date })[];
+  /** How long the oldest unapplied deletion request, revocation or removal of any member has waited. */
+  oldestDeletionMs: number | undefined;
   /** When a member is next due. A time long past means that the replicas are not keeping up. */
   nextDueAt: Date | undefined;
 }
