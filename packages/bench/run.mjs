@@ -11,7 +11,7 @@ import { buildSqlite } from "./lib/native.mjs";
 import { CACHE, ROOT, readJson, versionOf } from "./lib/paths.mjs";
 import { table, writeDocs } from "./lib/report.mjs";
 
-const ROUNDS = { peers: 5, rates: 3, overhead: 5, mirror: 1, scale: 3, wide: 3, soak: 1 };
+const ROUNDS = { peers: 5, rates: 3, overhead: 11, mirror: 1, scale: 3, wide: 3, soak: 1 };
 const [flag, value] = [{ type: "boolean" }, { type: "string" }];
 const { values: flags, positionals } = parseArgs({
   allowPositionals: true,

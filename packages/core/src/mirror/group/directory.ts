@@ -143,7 +143,8 @@ export class Directory {
       ]);
       const { failure, deletionAt } = standing;
       if (failure) entries.set(this.#key("failing", scope, id), encodeValue(failure));
-      if (deletionAt !== undefined) entries.set(this.#key("deleting", sortable(deletionAt), scope, id), PRESENT);
+      if (deletionAt !== undefined)
+        entries.set(this.#key("deleting", sortable(deletionAt), scope, id), PRESENT);
       return entries;
     };
     const [before, after] = [entriesOf(from), entriesOf(to)];
@@ -165,8 +166,7 @@ export class Directory {
   async woken(): Promise<Call[]> {
     const calls: Call[] = [];
     for await (const page of statePages(this.#store, this.#key("woken"))) {
-      for (const entry of page)
-        calls.push({ kind: kindIn(entry.key), member: memberIn(entry.key), entry });
+      for (const entry of page) calls.push({ kind: kindIn(entry.key), member: memberIn(entry.key), entry });
     }
     return calls;
   }
@@ -206,7 +206,9 @@ export class Directory {
     );
     const deletionAt = Math.min(
       deleting ? timeIn(deleting.key) : Infinity,
-      ...woken.filter(({ key }) => kindIn(key) === "deletion").map(({ value }) => decodeValue<Wake>(value).at),
+      ...woken
+        .filter(({ key }) => kindIn(key) === "deletion")
+        .map(({ value }) => decodeValue<Wake>(value).at),
     );
     return {
       stale: stalest

@@ -240,37 +240,40 @@ test("a FinchNode tenant's deletion request is applied while its rate limit hold
   expect([types, simulator.requestCount()]).toEqual([["deletion_requested"], 1]);
 });
 
-test.for(["no replica runs", "source", "send"])("status gives the age of a deletion that is stuck: %s", async (broken) => {
-  const simulator = finchnodeSimulator();
-  simulator.deliverTo(() => new Response());
-  const { apiKey, fetch, clock } = simulator;
-  let failing = "";
-  const unless = (part, value) => {
-    if (failing === part) throw new Error(part);
-    return value;
-  };
-  const client = finchnodeClient({ apiKey, fetch, clock, baseUrl: "http://localhost/api/v1" });
-  const group = createMirrorGroup({
-    store: memoryStore(),
-    name: "charts",
-    now: clock.now,
-    onError() {},
-    source: () => unless("source", client.source()),
-    send: async () => unless("send"),
-  });
-  const { subject } = simulator.grantConsent({ categories: ["labs"] });
-  await group.add({ scope: "clinic", id: "all" });
-  await group.sync();
-  simulator.requestDeletion({ subject });
-  await group.notify(simulator.deliveries.at(-1).event, { scope: "clinic" });
-  failing = broken;
-  if (broken !== "no replica runs") await group.sync();
-  clock.advance(10 * MINUTE);
-  expect((await group.status()).oldestDeletionMs).toBe(10 * MINUTE);
-  failing = "";
-  await group.sync();
-  expect((await group.status()).oldestDeletionMs).toBeUndefined();
-});
+test.for(["no replica runs", "source", "send"])(
+  "status gives the age of a deletion that is stuck: %s",
+  async (broken) => {
+    const simulator = finchnodeSimulator();
+    simulator.deliverTo(() => new Response());
+    const { apiKey, fetch, clock } = simulator;
+    let failing = "";
+    const unless = (part, value) => {
+      if (failing === part) throw new Error(part);
+      return value;
+    };
+    const client = finchnodeClient({ apiKey, fetch, clock, baseUrl: "http://localhost/api/v1" });
+    const group = createMirrorGroup({
+      store: memoryStore(),
+      name: "charts",
+      now: clock.now,
+      onError() {},
+      source: () => unless("source", client.source()),
+      send: async () => unless("send"),
+    });
+    const { subject } = simulator.grantConsent({ categories: ["labs"] });
+    await group.add({ scope: "clinic", id: "all" });
+    await group.sync();
+    simulator.requestDeletion({ subject });
+    await group.notify(simulator.deliveries.at(-1).event, { scope: "clinic" });
+    failing = broken;
+    if (broken !== "no replica runs") await group.sync();
+    clock.advance(10 * MINUTE);
+    expect((await group.status()).oldestDeletionMs).toBe(10 * MINUTE);
+    failing = "";
+    await group.sync();
+    expect((await group.status()).oldestDeletionMs).toBeUndefined();
+  },
+);
 
 test("a new member does not hide how long the others have been due", async () => {
   const { group, clock } = setUp(["old", "new"]);
