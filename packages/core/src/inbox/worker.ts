@@ -15,6 +15,12 @@ const FIRST_POLL_MS = 10;
 /** A take that lasts this long may be on a dead connection, so the next one stops waiting for it. */
 const OVERTAKE_AFTER_MS = 1000;
 
+interface Take<Event extends WebhookEvent> {
+  events: LeasedEvent<Event>[];
+  /** More may be due. */
+  isFull: boolean;
+}
+
 /** Takes due events for its handlers, until it is stopped or, when draining, runs out. */
 export class Worker<Event extends WebhookEvent, Tx> {
   readonly #queue: Queue<Event, Tx>;
@@ -68,12 +74,13 @@ export class Worker<Event extends WebhookEvent, Tx> {
         }
         const wasIdle = this.#pool.isIdle;
         try {
-          const events = await (isDraining ? this.#take(room) : this.#takeOrOvertake(room));
-          if (events === undefined) continue;
-          await this.#dispatch(events, events.length === room);
+          const take = await (isDraining ? this.#take(room) : this.#takeOrOvertake(room));
+          if (take === undefined) continue;
+          const { events, isFull } = take;
+          await this.#dispatch(events, isFull);
           failures = 0;
           emptyPolls = events.length > 0 ? 0 : emptyPolls + 1;
-          if (events.length === room) continue;
+          if (isFull) continue;
           if (isDraining && events.length === 0 && wasIdle) break;
           this.#pool.handled(0);
           const gatherMs = isDraining ? 0 : this.#intake.gatherMs?.(events.length);
@@ -93,26 +100,27 @@ export class Worker<Event extends WebhookEvent, Tx> {
     await store.pruneIfDue(0, report);
   }
 
-  async #take(limit: number): Promise<LeasedEvent<Event>[]> {
+  async #take(limit: number): Promise<Take<Event>> {
     const { id, store, limits } = this.#queue;
     const { leaseMs } = limits;
     const token = crypto.randomUUID();
     const askedAt = Date.now();
-    const events = await store.take({ queue: id, token, leaseMs, limit, perKey: this.#intake.perKey });
+    const taken = await store.take({ queue: id, token, leaseMs, limit, perKey: this.#intake.perKey });
     this.#intake.recordTake?.(Date.now() - askedAt);
-    return events.map(
+    const events = taken.map(
       (event) => new LeasedEvent(this.#queue, event, new Lease(store, event.key, token, leaseMs, askedAt)),
     );
+    return { events, isFull: taken.length === limit || taken.more === true };
   }
 
   /** Gives `undefined` for a take that is slow. What that brings later joins the other jobs. */
-  async #takeOrOvertake(limit: number): Promise<LeasedEvent<Event>[] | undefined> {
+  async #takeOrOvertake(limit: number): Promise<Take<Event> | undefined> {
     const taking = this.#take(limit);
     if (await settlesWithin(taking, OVERTAKE_AFTER_MS)) return taking;
     this.#intake.slowDown();
     this.#pool.track(
       taking.then(
-        (events) => {
+        ({ events }) => {
           for (const suspect of this.#admit(events)) this.#pool.track(suspect.handBack());
           this.#pool.startReady();
         },

@@ -124,6 +124,12 @@ export interface TakenEvent {
   trace?: string | undefined;
 }
 
+/** What one take gave. */
+export interface TakenEvents extends Array<TakenEvent> {
+  /** The store stopped at a limit of its own, so the worker should ask again at once. */
+  more?: boolean;
+}
+
 /** An event whose body the inbox still holds. */
 export interface StoredEvent extends TakenEvent {
   /** `done` appears only for a completed event that kept its body. */
@@ -198,7 +204,7 @@ export interface TransactionalStore<Tx> extends Store {
    * Leases due events, counting an attempt on each. Tenants take turns, and otherwise the longest due go first.
    * Events of one `orderKey` are given oldest first, and only while no other of that key runs.
    */
-  take(request: TakeRequest, signal?: AbortSignal): Promise<TakenEvent[]>;
+  take(request: TakeRequest, signal?: AbortSignal): Promise<TakenEvents>;
   /** Gives the matching events in key order. */
   findEvents(query: EventQuery, signal?: AbortSignal): Promise<StoredEvent[]>;
   /** Gives whether the key was completed and has not expired. It changes nothing. */

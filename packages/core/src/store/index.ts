@@ -34,6 +34,7 @@ export type {
   Store,
   StoredEvent,
   TakenEvent,
+  TakenEvents,
   TakeRequest,
   TransactionalStore,
   TransactionRequest,

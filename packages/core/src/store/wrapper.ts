@@ -12,7 +12,7 @@ import type {
   StateWrite,
   Store,
   StoredEvent,
-  TakenEvent,
+  TakenEvents,
   TakeRequest,
   TransactionalStore,
   TransactionRequest,
@@ -81,7 +81,7 @@ export class WrappedStore<Tx = unknown> {
     return withStoreTimeLimit((signal) => this.#store.writeState(writes, signal));
   }
 
-  take(request: TakeRequest): Promise<TakenEvent[]> {
+  take(request: TakeRequest): Promise<TakenEvents> {
     return withStoreTimeLimit((signal) => this.#store.take(request, signal));
   }
 

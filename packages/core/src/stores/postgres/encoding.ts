@@ -77,6 +77,27 @@ export function eventValues(events: readonly NewEvent[]): (string | Uint8Array)[
   return [lines.sort().join("\n"), String(events.length), Buffer.concat(events.map(({ body }) => body))];
 }
 
+/** The last row of a take. */
+export interface TakeSummary {
+  nowMs: number;
+  firstDueMs: number;
+  scanMs: number;
+  /** It stopped at its limit of lines. */
+  wasCut: boolean;
+  lastTenant: string;
+}
+
+export function parseTakeSummary(line: string): TakeSummary {
+  const [nowMs, firstDueMs, scanMs, wasCut, lastTenant = ""] = line.split(" ");
+  return {
+    nowMs: Number(nowMs),
+    firstDueMs: Number(firstDueMs),
+    scanMs: Number(scanMs),
+    wasCut: wasCut === "1",
+    lastTenant,
+  };
+}
+
 export function parseTakenEvent(line: string): TakenEvent {
   const [key, attempts, lapses, receivedAtMs, trace, body] = line.split(" ");
   return {

@@ -80,6 +80,14 @@ describe.skipIf(!url)("postgresStore", () => {
     }
   });
 
+  test("a take that stops at its limit of keys fills up from them, and says that there is more", async () => {
+    const { inbox, store } = inboxOn(openPool(url), uniqueName(), { key: ({ id }) => id.slice(1) });
+    for (const turn of "ab") await Promise.all(range(300).map((n) => deliver(inbox, { id: `${turn}${n}` })));
+    const take = () => store.take({ queue: "acme", token: "t", leaseMs: 60_000, limit: 520, perKey: 520 });
+    const [first, second] = [await take(), await take()];
+    expect([first.length, first.more, second.length, second.more]).toEqual([512, true, 88, undefined]);
+  });
+
   test("a row that a dead transaction has locked holds up no other renewal", async () => {
     const [schema, pool] = [uniqueName(), openPool(url)];
     const store = postgresStore(pool, { schema });

@@ -1,4 +1,5 @@
 import type { Settlement, TakenEvent } from "../../store/contract";
+import type { TakeSummary } from "./encoding";
 
 /** A healthy index gives its first due row in a fraction of this. */
 const SLOW_SCAN_MS = 2;
@@ -43,16 +44,14 @@ export class QueueCursor {
     return true;
   }
 
-  /** Takes in the first row of a take. */
-  advance(summary: string, fromMs: number, wasShort: boolean): void {
-    const [nowMs, firstDueMs, scanMs, lastTenant = ""] = summary.split(" ");
+  advance({ nowMs, firstDueMs, scanMs, lastTenant }: TakeSummary, fromMs: number, wasShort: boolean): void {
     this.lastTenant = lastTenant;
     this.#wasShort = wasShort;
-    this.#fromMs = Math.min(Number(firstDueMs), Number(nowMs) - COMMIT_DELAY_MS);
+    this.#fromMs = Math.min(firstDueMs, nowMs - COMMIT_DELAY_MS);
     if (fromMs > 0) return;
     // Of two scans, so that one hiccup changes nothing.
-    const costMs = Math.min(Number(scanMs), this.#lastScanMs);
-    this.#lastScanMs = Number(scanMs);
+    const costMs = Math.min(scanMs, this.#lastScanMs);
+    this.#lastScanMs = scanMs;
     this.#fullScanDueAt =
       costMs < SLOW_SCAN_MS ? 0 : Date.now() + Math.min(costMs / FULL_SCAN_SHARE, LONGEST_GAP_MS);
   }

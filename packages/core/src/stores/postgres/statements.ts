@@ -1,7 +1,15 @@
 import type { ClaimResult, Settlement, TransactionalStore } from "../../store/contract";
 import { type EventRow, editClauses, OPEN, SET_ASIDE, STATUS, toCounts, toStoredEvent } from "../sql-events";
 import type { Database } from "./database";
-import { arrayText, byKey, eventValues, parseTakenEvent, settlementValues, stateValues } from "./encoding";
+import {
+  arrayText,
+  byKey,
+  eventValues,
+  parseTakenEvent,
+  parseTakeSummary,
+  settlementValues,
+  stateValues,
+} from "./encoding";
 import { QueueCursor } from "./queue-cursor";
 import { runTransaction, type TransactionLimits } from "./transactions";
 
@@ -113,13 +121,13 @@ export function storeOn<Tx>(database: Database<Tx>, limits: TransactionLimits): 
         fromMs,
         cursor.shouldRecover(),
       ];
-      const [summary, ...lines] = (await database.rows(sql.take, values.map(String), signal)).map(
-        ([line]) => line,
-      );
-      const events = lines.map(parseTakenEvent);
-      cursor.advance(summary as string, fromMs, events.length < limit);
+      const lines = (await database.rows(sql.take, values.map(String), signal)).map(([line]) => line);
+      const summary = parseTakeSummary(lines.pop() as string);
+      const events = lines.map(parseTakenEvent).sort((a, b) => a.receivedAtMs - b.receivedAtMs);
+      const more = summary.wasCut && events.length > 0;
+      cursor.advance(summary, fromMs, events.length < limit && !more);
       cursor.taken(token, events);
-      return events.sort((a, b) => a.receivedAtMs - b.receivedAtMs);
+      return more ? Object.assign(events, { more }) : events;
     },
     async findEvents({ queue, key = "", status = "", containing = "", after, limit }, signal) {
       const rows = await database.rows(

@@ -27,7 +27,7 @@ BEGIN
   RETURN tenants;
 END $$;
 
--- The first row is "now first_due scan_ms last_tenant", for the next call. Each other row is an event:
+-- The last row is "now first_due scan_ms was_cut last_tenant", for the next call. Each other row is an event:
 -- "key attempts lapses received trace body". Times are in milliseconds, and the body in base64.
 CREATE OR REPLACE FUNCTION ${s}.take_events(
   wanted text, holder text, lease_ms float8, most int, per_key int, last_tenant text, from_ms float8, recover boolean)
@@ -49,8 +49,6 @@ BEGIN
       last_tenant := tenants[cardinality(tenants)];
     END IF;
   END IF;
-  RETURN NEXT concat_ws(' ', floor(date_part('epoch', moment) * 1000)::int8,
-    floor(date_part('epoch', coalesce(scan_from, moment)) * 1000)::int8, scan_ms, last_tenant);
 
   WHILE scan_from IS NOT NULL AND most > 0 AND cardinality(met) < ${MOST_LINES} LOOP
     IF tenants IS NULL THEN ${gather(`
@@ -70,7 +68,7 @@ BEGIN
         GROUP BY order_key ORDER BY min(n) LIMIT ${MOST_LINES} - cardinality(met)
       LOOP
         met := met || line.order_key;
-        front := ${s}.front_of_line(line.order_key, least(per_key, room / line.lines)::int, moment);
+        front := ${s}.front_of_line(line.order_key, least(per_key, room / least(line.lines, ${MOST_LINES}))::int, moment);
         chosen := chosen || front;
         IF line.due > cardinality(front) THEN crowded := crowded || line.order_key; END IF;
       END LOOP;
@@ -86,13 +84,15 @@ BEGIN
     most := most - cardinality(chosen);
     tenants := NULL;
   END LOOP;
+  RETURN NEXT concat_ws(' ', floor(date_part('epoch', moment) * 1000)::int8,
+    floor(date_part('epoch', coalesce(scan_from, moment)) * 1000)::int8, scan_ms,
+    (cardinality(met) >= ${MOST_LINES})::int, last_tenant);
 END $$;
 
 -- What replicas of the release before call during a deploy. Their own version would run a line twice at once.
 CREATE OR REPLACE FUNCTION ${s}.take(wanted text, holder text, lease_ms float8, most int)
 RETURNS TABLE (taken_key text, taken_attempts int, taken_lapses int, taken_body bytea) LANGUAGE sql AS $$
   SELECT field[1], field[2]::int, field[3]::int, decode(field[6], 'base64')
-  FROM ${s}.take_events(wanted, holder, lease_ms, most, 1, '', 0, true) WITH ORDINALITY taken (line, n),
-    string_to_array(line, ' ') field
-  WHERE n > 1
+  FROM ${s}.take_events(wanted, holder, lease_ms, most, 1, '', 0, true) line, string_to_array(line, ' ') field
+  WHERE cardinality(field) = 6
 $$;`;
