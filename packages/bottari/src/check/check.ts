@@ -9,6 +9,7 @@ import {
   outcomeOf,
   refuseUnknownOptions,
 } from "@hooks/core/provider";
+import { floorToMinute } from "../catch-up/query";
 import { isKnownCellType, propertySchema } from "../row-schema";
 import { FACTS } from "./facts";
 
@@ -40,7 +41,7 @@ function since(timeMs: number): object {
 }
 
 function minuteOf(row: Json): number {
-  return Math.floor(Date.parse(String(row.last_edited_time)) / 60_000) * 60_000;
+  return floorToMinute(Date.parse(String(row.last_edited_time)));
 }
 
 function minutesOf({ results }: List): number[] {

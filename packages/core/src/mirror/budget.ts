@@ -2,6 +2,7 @@ import { decodeValue, encodeValue } from "../catch-up/state";
 import { LONGEST_HOLD_MS, LONGEST_RESET_MS } from "../http/pacer";
 import type { StatedBudget } from "../http/rate-headers";
 import type { WrappedStore } from "../store/wrapper";
+import { isUrgent } from "./admission";
 import type { Priority } from "./source";
 
 /** The part of the limit that is left to the application. A revocation may use half of it. */
@@ -57,7 +58,7 @@ export class Budget {
   #windowWaitMs(priority: Priority, now: number): number {
     const { limit, windowMs, remaining, resetAt } = this.#state;
     if (limit === undefined || now >= resetAt) return 0;
-    const urgent = priority === "deletion" || priority === "revocation";
+    const urgent = isUrgent(priority);
     const spare = remaining - 1 - Math.floor(limit * APPLICATION_SHARE * (urgent ? 0.5 : 1));
     if (spare < 0) return resetAt - now;
     if (urgent || priority === "event") return 0;

@@ -1,5 +1,6 @@
 import { summarizeError } from "../errors/redact";
 import type { AppliedFact, MirrorIdentity } from "../observe/facts";
+import { isUrgent } from "./admission";
 import type { Entry } from "./queue";
 import type { Settings } from "./settings";
 import type { Priority } from "./source";
@@ -24,7 +25,7 @@ export function appliedFact<Change>(
 }
 
 export function tellFinished(settings: Settings<unknown>, { priority, saved }: Entry): void {
-  if (priority !== "deletion" && priority !== "revocation") return;
+  if (!isUrgent(priority)) return;
   settings.audience?.tell({
     type: "deletion_applied",
     ...identityOf(settings, priority),

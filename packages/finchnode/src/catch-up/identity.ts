@@ -1,7 +1,7 @@
 import type { TokenSource } from "@hooks/core";
 import type { Api, Identity } from "@hooks/core/provider";
 
-function environmentOf(key: string): string {
+export function environmentOf(key: string): string {
   return key.trim().startsWith("ck_live_") ? "production" : "sandbox";
 }
 

@@ -10,6 +10,7 @@ import {
   refuseUnknownOptions,
 } from "@hooks/core/provider";
 import type { ZodType } from "zod";
+import { environmentOf } from "../catch-up/identity";
 import { isAccessEnded, isCursorRejected } from "../endpoints";
 import { type Category, finchnodeRecordSchema, finchnodeRecordSchemas } from "../records";
 import { consentReceiptSchema, finchnodeUserSchema } from "../resources";
@@ -133,7 +134,7 @@ export async function check(api: Api, options: FinchnodeCheckOptions = {}): Prom
   if (answer instanceof HooksError) throw answer;
   const app = objectOf(answer.body);
   if (typeof app.environment === "string") {
-    const expected = (await api.token()).startsWith("ck_live_") ? "production" : "sandbox";
+    const expected = environmentOf(await api.token());
     record(
       "key_environment",
       app.environment === expected,

@@ -188,27 +188,33 @@ export class Directory {
     }
   }
 
-  async status(staleBefore: number, limit: number, now: number): Promise<MirrorGroupStatus> {
-    const first = (index: string, count: number): Promise<StateEntry[]> =>
-      this.#store.listState(this.#key(index), "", count);
-    const [stalest, failing, [firstDue], [due], woken, [deleting]] = await Promise.all([
-      first("complete", limit),
-      first("failing", limit),
-      first("due", 1),
+  #first(index: string[], count: number): Promise<StateEntry[]> {
+    return this.#store.listState(this.#key(...index), "", count);
+  }
+
+  async nextDueAt(now: number): Promise<Date | undefined> {
+    const [[woken], [firstDue], [due]] = await Promise.all([
+      this.#first(["woken"], 1),
+      this.#first(["due"], 1),
       // A new member is due at time 0, which says nothing of how long the others have waited.
       this.#store.listState(this.#key("due"), this.#key("due") + sortable(1), 1),
-      first("woken", PAGE_SIZE),
-      first("deleting", 1),
     ]);
-    const dueAt = Math.min(
-      woken.length > 0 || (firstDue && timeIn(firstDue.key) === 0) ? now : Infinity,
-      due ? timeIn(due.key) : Infinity,
-    );
+    const isDueNow = woken !== undefined || (firstDue !== undefined && timeIn(firstDue.key) === 0);
+    const dueAt = Math.min(isDueNow ? now : Infinity, due ? timeIn(due.key) : Infinity);
+    return dueAt === Infinity ? undefined : new Date(dueAt);
+  }
+
+  async status(staleBefore: number, limit: number, now: number): Promise<MirrorGroupStatus> {
+    const [stalest, failing, woken, [deleting], nextDueAt] = await Promise.all([
+      this.#first(["complete"], limit),
+      this.#first(["failing"], limit),
+      this.#first(["woken", "deletion"], PAGE_SIZE),
+      this.#first(["deleting"], 1),
+      this.nextDueAt(now),
+    ]);
     const deletionAt = Math.min(
       deleting ? timeIn(deleting.key) : Infinity,
-      ...woken
-        .filter(({ key }) => kindIn(key) === "deletion")
-        .map(({ value }) => decodeValue<Wake>(value).at),
+      ...woken.map(({ value }) => decodeValue<Wake>(value).at),
     );
     return {
       stale: stalest
@@ -222,7 +228,7 @@ export class Directory {
         return { ...memberIn(key), code, message, since: new Date(since) };
       }),
       oldestDeletionMs: deletionAt === Infinity ? undefined : Math.max(0, now - deletionAt),
-      nextDueAt: dueAt === Infinity ? undefined : new Date(dueAt),
+      nextDueAt,
     };
   }
 }

@@ -181,7 +181,7 @@ export function createMirrorGroup<Change, Event, Tx>(
       const [isDone, applied] = await withTimeLimit(budgetMs, limits.signal, (signal) =>
         dispatch({ signal, pollMs: DEFAULT_POLL_MS, once: true }),
       );
-      const { nextDueAt = new Date(now() + intervalMs) } = await directory.status(0, 1, now());
+      const nextDueAt = (await directory.nextDueAt(now())) ?? new Date(now() + intervalMs);
       return { outcome: isDone ? "complete" : "out_of_time", applied, nextDueAt };
     },
 

@@ -1,5 +1,5 @@
 import { assertOption } from "../../options/values";
-import { sleep } from "../../time/clock";
+import { settlesWithin } from "../../time/clock";
 
 /** The part of an `ioredis` client or cluster that the store uses. */
 export interface IoredisClient {
@@ -52,8 +52,7 @@ function dropIfSilent<Each extends Connection>(
   const pinged = new Set<Each>();
   async function check(connection: Each): Promise<void> {
     pinged.add(connection);
-    const answered = Promise.allSettled([connection.ping()]);
-    const isAlive = await Promise.race([answered, sleep(PING_WAIT_MS)]);
+    const isAlive = await settlesWithin(connection.ping(), PING_WAIT_MS);
     pinged.delete(connection);
     if (!isAlive) await drop(connection);
   }
