@@ -75,7 +75,9 @@ test.skipIf(!inject("postgresUrl"))(
     await holds(["a archive row-1", "b exampleDb001 row-1"]);
     await mirrors.remove({ scope: "b", deleteRows: true });
     await holds(["a archive row-1"]);
-    expect((await mirrors.status()).failing).toMatchObject([{ scope: "broken", code: "api_error" }]);
+    await until(async () =>
+      expect((await mirrors.status()).failing).toMatchObject([{ scope: "broken", code: "api_error" }]),
+    );
   },
 );
 

@@ -88,11 +88,12 @@ export class Dispatcher {
     this.#options = options;
   }
 
-  /** Makes it look at the store now. */
-  readonly poke = (): void => {
-    this.#listWokenAt = 0;
+  /** Makes it read an index now, because this process has written to it. */
+  poke(index: "woken" | "due"): void {
+    if (index === "woken") this.#listWokenAt = 0;
+    else this.#nextDueAt = 0;
     this.#sleeper.wake();
-  };
+  }
 
   readonly #stop = (): void => {
     for (const turn of this.#running.values()) turn.abort();
@@ -154,8 +155,10 @@ export class Dispatcher {
       hasFallenDue || now >= this.#listDueAt + (due.isEmpty || this.#listDueAt === 0 ? 0 : RELIST_BACKLOG_MS);
     if (listDue) {
       this.#listDueAt = now + pollMs;
+      this.#nextDueAt = Infinity;
       const { calls, nextAt } = await this.#directory.due(this.#shared.now());
-      this.#nextDueAt = nextAt;
+      // A member may have fallen due during the read.
+      this.#nextDueAt = Math.min(this.#nextDueAt, nextAt);
       lineUp(["leftover", "due"], calls);
     }
     return wasIdle && listWoken && listDue;

@@ -2,7 +2,7 @@ import { getEventListeners } from "node:events";
 import { finchnodeClient } from "@hooks/finchnode";
 import { finchnodeSimulator } from "@hooks/finchnode/testing";
 import { expect, inject, test, vi } from "vitest";
-import { MINUTE, start, workspace } from "../../../test/support/mirrors";
+import { DAY, MINUTE, start, workspace } from "../../../test/support/mirrors";
 import { errorLog, gate, until } from "../../../test/support/provider";
 import { onStores, openPool, TRANSACTIONAL, uniqueName } from "../../../test/support/stores";
 import { createMirrorGroup, memoryStore } from "../..";
@@ -65,6 +65,27 @@ onStores(TRANSACTIONAL, (create) => {
       (await group.statusOf({ scope: "ab", id })).lastCompleteAt,
     ]).toEqual([undefined, expect.any(Date)]);
   });
+});
+
+test("a member that is added to a running group is loaded without waiting for a poll", async () => {
+  const store = memoryStore();
+  const { tenants, group } = setUp(["first", "while listing", "while idle"], store);
+  const { listState } = store;
+  const hasLoaded = (scope) => until(() => expect(tenants[scope].copy.size).toBe(2));
+  let isListed = false;
+  store.listState = async (prefix, ...rest) => {
+    const entries = await listState(prefix, ...rest);
+    if (!isListed && prefix.endsWith("/due/")) {
+      isListed = true;
+      await group.add({ scope: "while listing", id });
+    }
+    return entries;
+  };
+  await group.add({ scope: "first", id });
+  start(group, DAY);
+  await hasLoaded("while listing");
+  await group.add({ scope: "while idle", id });
+  await hasLoaded("while idle");
 });
 
 test("an event wakes only the source that it concerns", async () => {

@@ -75,11 +75,6 @@ export function createMirrorGroup<Change, Event, Tx>(
     return { ...shared, source: await sourceOf(member), target, member };
   }
 
-  function wake(woken: MirrorMember[]): void {
-    for (const member of woken) members.poke(member);
-    if (woken.length > 0) for (const dispatcher of dispatchers) dispatcher.poke();
-  }
-
   async function dispatch(
     how: Pick<DispatchOptions, "signal" | "pollMs" | "once">,
   ): Promise<[boolean, number]> {
@@ -109,9 +104,11 @@ export function createMirrorGroup<Change, Event, Tx>(
       const member = checked("add", given);
       // Refuses a name that is too long now, and not in every turn.
       directory.layoutOf(member);
-      if (await directory.add(member)) return wake([member]);
-      if ((await directory.read(member)).membership?.leaving)
+      if (await directory.add(member)) {
+        for (const dispatcher of dispatchers) dispatcher.poke("due");
+      } else if ((await directory.read(member)).membership?.leaving) {
         throw new HooksError("in_progress", "This source is still being removed. Add it again shortly.");
+      }
     },
 
     async remove(target) {
@@ -163,7 +160,8 @@ export function createMirrorGroup<Change, Event, Tx>(
           }
         }
         if (writes.length > 0 && !(await store.writeState(writes))) continue;
-        wake(woken);
+        for (const member of woken) members.poke(member);
+        if (woken.length > 0) for (const dispatcher of dispatchers) dispatcher.poke("woken");
         if (failures.length > 0) throw failures[0];
         return;
       }
