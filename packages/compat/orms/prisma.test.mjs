@@ -46,7 +46,9 @@ describe.each([
   driverSuite(server.url, {
     connect: (url, max) => open(url, max, sharesPool),
     execute: async (tx, text) => tx.$executeRawUnsafe(text),
+    extraRoundTrips: sharesPool ? 5 : 4,
     hidesConnections: !sharesPool,
+    hidesLosses: !sharesPool,
   });
 });
 

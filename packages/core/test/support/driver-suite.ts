@@ -11,12 +11,14 @@ import { uniqueName } from "./stores";
 const range = (length) => Array.from({ length }, (_, n) => n);
 
 /** Declares the tests for one entry in the form of `DRIVERS`. */
-export function driverSuite(url, { connect, execute, hidesConnections = false, neverIdles = false }) {
-  async function setUp({ poolSize = 10, ...storeOptions } = {}) {
+export function driverSuite(url, driver) {
+  const { connect, execute, extraRoundTrips = 2, hidesConnections, hidesLosses, neverIdles } = driver;
+
+  async function setUp({ poolSize = 10, roundTripMs = 0, ...storeOptions } = {}) {
     const schema = uniqueName();
     const admin = openPool(url);
     await admin.query(`CREATE SCHEMA ${schema}; CREATE TABLE ${schema}.effects (id text)`);
-    const proxy = await startProxy(url);
+    const proxy = await startProxy(url, { roundTripMs });
     onTestFinished(proxy.close);
     const { client, query } = connect(proxy.url, poolSize);
     const store = postgresStore(client, { schema, ...storeOptions });
@@ -95,6 +97,39 @@ export function driverSuite(url, { connect, execute, hidesConnections = false, n
       );
     },
   );
+
+  test.skipIf(hidesLosses)("a callback that outlives its connection completes nothing", async () => {
+    const { store, admin, schema, insert, rows } = await setUp({ poolSize: 1 });
+    const claims = ["lost", "next"].map((key) => ({ key, token: "t", leaseMs: 60_000 }));
+    await store.claim(claims);
+    const transact = (key, run) =>
+      store.transaction({ run, settlements: [{ key, token: "t", to: "done", afterMs: 60_000 }], writes: [] });
+    const late = gate();
+    const losing = transact("lost", async (tx) => {
+      await insert(tx, "lost");
+      await admin.query(
+        `SELECT pg_terminate_backend(pid) FROM pg_locks WHERE relation = '${schema}.effects'::regclass`,
+      );
+      await late.opened;
+    });
+    await expect(losing).rejects.toMatchObject({ code: "store_unavailable", details: { rolledBack: true } });
+    await transact("next", async (tx) => {
+      await insert(tx, "next");
+      late.open();
+      await sleep(50);
+    });
+    const again = await store.claim(claims.map((claim) => ({ ...claim, token: "other" })));
+    expect([again, await rows()]).toEqual([["busy", "done"], 1]);
+  });
+
+  test(`a transaction takes at most ${extraRoundTrips} round trips beyond the callback's own`, async () => {
+    const { store, proxy, insert } = await setUp({ poolSize: 1, roundTripMs: 40 });
+    await store.claim([{ key: "k", token: "t", leaseMs: 60_000 }]);
+    const before = proxy.roundTrips;
+    const settlements = [{ key: "k", token: "t", to: "done", afterMs: 1 }];
+    await store.transaction({ run: insert, settlements, writes: [] });
+    expect(proxy.roundTrips - before - 1).toBeLessThanOrEqual(extraRoundTrips);
+  });
 
   test.for(["a completion", "a transaction"])("%s whose reply is lost has succeeded", async (what) => {
     const { store, proxy, insert, rows } = await setUp();

@@ -39,7 +39,11 @@ function onPool(wrap) {
 const executeOnKysely = (tx, text) => kyselySql.raw(text).execute(tx);
 export const executeOnDrizzle = async (tx, text) => tx.execute(drizzleSql.raw(text));
 
-/** `connect` gives what `postgresStore` takes, and a way for the application to use the same pool. On a client that `hidesConnections`, the store can neither keep one nor close one. */
+/**
+ * `connect` gives what `postgresStore` takes, and a way for the application to use the same pool. On a client that
+ * `hidesConnections`, the store can neither keep one nor close one. One that `hidesLosses` tells of a lost
+ * connection only at the next statement.
+ */
 export const DRIVERS = {
   pg: { connect: onPool((pool) => pool), execute: (tx, text) => tx.query(text) },
   "postgres.js": onPostgresJs(postgres),
@@ -58,7 +62,9 @@ export const DRIVERS = {
       return fromKysely(new Kysely({ dialect: new PostgresDialect({ pool }) }));
     }),
     execute: executeOnKysely,
+    extraRoundTrips: 4,
     hidesConnections: true,
+    hidesLosses: true,
     neverIdles: true,
   },
   Drizzle: { connect: onPool((pool) => fromDrizzle(drizzleOnPg(pool))), execute: executeOnDrizzle },

@@ -43,6 +43,11 @@ function endedByServer(): HooksError {
   );
 }
 
+/** The callback had not returned, so no commit was sent. */
+function rolledBack(error: HooksError): HooksError {
+  return Object.assign(error, { details: { rolledBack: true } });
+}
+
 /** One try at a user's transaction. */
 class Transaction<Tx, Result> {
   readonly #database: Database<Tx>;
@@ -105,9 +110,11 @@ class Transaction<Tx, Result> {
     this.#hasBegun = true;
     this.#misses = 0;
     try {
-      this.#outcome = { result: await unlessAborted(run(tx), signal) };
+      const result = await unlessAborted(run(tx), signal);
+      signal.throwIfAborted();
+      this.#outcome = { result };
     } catch (error) {
-      this.#outcome = { error };
+      if (!signal.aborted) this.#outcome = { error };
       throw error;
     }
     // The claims' rows are locked only from here, so a slow callback holds up no other worker.
@@ -136,8 +143,8 @@ class Transaction<Tx, Result> {
 
   async #afterFailure(error: unknown): Promise<Committed<Result>> {
     const outcome = this.#outcome;
-    // A driver may hold on to the callback after it has failed, and must find it ended.
-    this.#outcome ??= { error };
+    // A driver may hold on to the callback after it has failed, and by then its connection may serve another.
+    if (outcome === undefined) this.#controller.abort(error);
     this.#request.signal?.throwIfAborted();
     if (outcome && "error" in outcome) {
       // If the opening failed, that is why the callback's statements did.
@@ -154,8 +161,8 @@ class Transaction<Tx, Result> {
       if (!isOutage(error) && state !== LOCK_NOT_AVAILABLE) throw error;
       if (await this.#wasCommitted()) return outcome;
     }
-    if (this.#hasBegun && outcome === undefined && state === undefined) throw endedByServer();
-    throw postgresFailure(error, this.#database.schema);
+    if (!this.#hasBegun || outcome !== undefined) throw postgresFailure(error, this.#database.schema);
+    throw rolledBack(state === undefined ? endedByServer() : postgresFailure(error, this.#database.schema));
   }
 
   /** The signal aborts before the lease can pass to another, so until then a completion can only be ours. */

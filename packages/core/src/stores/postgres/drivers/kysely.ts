@@ -1,6 +1,12 @@
 import { assertOption } from "../../../options/values";
 import { sleep } from "../../../time/clock";
-import { type PostgresDriver, type PostgresQuery, runSteps, SUPPORTED_CLIENTS } from "../driver";
+import {
+  type PostgresDriver,
+  type PostgresQuery,
+  type PostgresTransaction,
+  runSteps,
+  SUPPORTED_CLIENTS,
+} from "../driver";
 import { type OrmOptions, withPool } from "./orm";
 
 /** The part of a Kysely instance that the store uses. */
@@ -11,10 +17,19 @@ export interface KyselyDatabase<Tx> {
   withoutPlugins(): unknown;
 }
 
-interface Kysely {
+interface Connection {
+  executeQuery(query: { sql: string }, ...rest: unknown[]): Promise<{ rows: unknown[] }>;
+}
+
+interface Executor {
+  adapter: { supportsTransactionalDdl: boolean; supportsReturning: boolean };
+  provideConnection(use: (connection: Connection) => unknown, ...rest: unknown[]): unknown;
+}
+
+interface Kysely extends KyselyDatabase<Kysely> {
   executeQuery(query: object): Promise<{ rows: unknown[] }>;
-  getExecutor(): { adapter: { supportsTransactionalDdl: boolean; supportsReturning: boolean } };
-  withPlugin(plugin: object): unknown;
+  getExecutor(): Executor;
+  withPlugin(plugin: object): Kysely;
   withoutPlugins(): Kysely;
 }
 
@@ -47,6 +62,49 @@ async function keepAlive(query: PostgresQuery, idleTimeoutMs: number, signal: Ab
   }
 }
 
+/** For any dialect: Kysely begins and commits, and each statement takes a round trip. */
+async function transact(db: Kysely, steps: PostgresTransaction<unknown>): Promise<void> {
+  await db.transaction().execute(async (tx) => {
+    const query = queryOn(tx);
+    const ended = new AbortController();
+    if (steps.idleTimeoutMs) void keepAlive(query, steps.idleTimeoutMs, ended.signal);
+    await runSteps(steps, tx.withPlugin(fence(steps.assertOpen)), query).finally(() => ended.abort());
+  });
+}
+
+/** The connection, but a statement that `isSkipped` is not sent. */
+function skipping(connection: Connection, isSkipped: (sql: string) => boolean): Connection {
+  const executeQuery: Connection["executeQuery"] = async (query, ...rest) =>
+    isSkipped(query.sql) ? { rows: [] } : connection.executeQuery(query, ...rest);
+  return new Proxy(connection, {
+    get(target, name) {
+      const member: unknown = Reflect.get(target, name);
+      if (name === "executeQuery") return executeQuery;
+      return typeof member === "function" ? member.bind(target) : member;
+    },
+  });
+}
+
+/**
+ * `pg` takes several statements at once, so `BEGIN` and `COMMIT` go with the store's own, in place of Kysely's.
+ * The connection, with its hooks and its log, and the rollback are still Kysely's.
+ */
+async function transactOnPg(db: Kysely, steps: PostgresTransaction<unknown>): Promise<void> {
+  // A copy with an executor of its own, so the application's is left as it is.
+  const fenced = db.withPlugin(fence(steps.assertOpen));
+  let isInside = false;
+  const isSkipped = (sql: string): boolean => !isInside && (sql === "begin" || sql === "commit");
+  fenced.getExecutor().provideConnection = (use, ...rest) =>
+    db.getExecutor().provideConnection((connection) => use(skipping(connection, isSkipped)), ...rest);
+  await fenced.transaction().execute(async (tx) => {
+    const query = queryOn(tx);
+    isInside = true;
+    await query(["BEGIN", ...steps.opening].join("; "), []);
+    await query(`${await steps.run(tx, query)}; COMMIT`, []);
+    isInside = false;
+  });
+}
+
 /** A driver for Kysely with a PostgreSQL dialect. The `tx` is its own `Transaction`, with your plugins. */
 export function fromKysely<Tx>(db: KyselyDatabase<Tx>, options: OrmOptions = {}): PostgresDriver<Tx> {
   const kysely = db as unknown as Kysely;
@@ -57,16 +115,7 @@ export function fromKysely<Tx>(db: KyselyDatabase<Tx>, options: OrmOptions = {})
   );
   const driver: PostgresDriver<Tx> = {
     query: queryOn(kysely),
-    async transaction(steps) {
-      await db.transaction().execute(async (tx) => {
-        const fenced = (tx as Kysely).withPlugin(fence(steps.assertOpen));
-        const query = queryOn(tx as Kysely);
-        const ended = new AbortController();
-        if (options.pool === undefined && steps.idleTimeoutMs)
-          void keepAlive(query, steps.idleTimeoutMs, ended.signal);
-        await runSteps(steps, fenced as Tx, query).finally(() => ended.abort());
-      });
-    },
+    transaction: (steps) => (options.pool ? transactOnPg(kysely, steps) : transact(kysely, steps)),
   };
   return withPool("fromKysely", driver, options);
 }

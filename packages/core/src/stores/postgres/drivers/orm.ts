@@ -17,9 +17,15 @@ interface NoticeSource {
   on(event: "notice", listener: (notice: { message?: string }) => void): unknown;
 }
 
+/** A transaction of the ORM's that is running. */
+interface Running {
+  client?: PostgresClient;
+  reject(error: unknown): void;
+}
+
 /**
  * Given the ORM's pool, runs the store's own statements straight on that. Transactions stay the ORM's, and each
- * raises a notice, which shows whose connection to close if it is given up.
+ * raises a notice, which shows which connection it has.
  */
 export function withPool<Tx>(
   owner: string,
@@ -30,7 +36,7 @@ export function withPool<Tx>(
   const { pool } = options;
   if (pool === undefined) return orm;
   assertOption(isPgPool(pool), "`pool` must be the `pg` Pool that the ORM was given.");
-  const clientsByNotice = new Map<string, PostgresClient | undefined>();
+  const byNotice = new Map<string, Running>();
   const listenedTo = new WeakSet<object>();
   const events = pool as unknown as {
     on(event: "acquire", listener: (client: PostgresClient & NoticeSource) => void): void;
@@ -38,20 +44,25 @@ export function withPool<Tx>(
   events.on("acquire", (client) => {
     if (listenedTo.has(client)) return;
     listenedTo.add(client);
-    // The statement that is using it fails as well, and reports the loss.
-    client.on("error", () => {});
+    // The ORM would hear of the loss only at the callback's next statement.
+    client.on("error", (error) => {
+      for (const running of byNotice.values()) if (running.client === client) running.reject(error);
+    });
     client.on("notice", ({ message = "" }) => {
-      if (clientsByNotice.has(message)) clientsByNotice.set(message, client);
+      const running = byNotice.get(message);
+      if (running) running.client = client;
     });
   });
   return {
     ...fromPg(pool),
-    async transaction(steps) {
+    transaction(steps) {
       const notice = `hooks ${crypto.randomUUID()}`;
-      clientsByNotice.set(notice, undefined);
-      steps.signal.addEventListener("abort", () => closeSocket(clientsByNotice.get(notice)));
       const opening = [...steps.opening, `DO $$ BEGIN RAISE INFO '${notice}'; END $$`];
-      await orm.transaction({ ...steps, opening }).finally(() => clientsByNotice.delete(notice));
+      steps.signal.addEventListener("abort", () => closeSocket(byNotice.get(notice)?.client));
+      return new Promise<void>((resolve, reject) => {
+        byNotice.set(notice, { reject });
+        orm.transaction({ ...steps, opening }).then(resolve, reject);
+      }).finally(() => byNotice.delete(notice));
     },
   };
 }

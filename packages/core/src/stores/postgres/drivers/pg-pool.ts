@@ -47,7 +47,7 @@ interface PoolInternals {
 const STALLED_AFTER_MS = 1000;
 
 /** The statements with which an ORM's transaction starts, before the store knows which connection it has. */
-const OPENING = /^(begin$|CALL \S+\.open_transaction|DO \$\$ BEGIN RAISE INFO 'hooks )/i;
+const OPENING = /^begin$|^CALL \S+\.open_transaction|RAISE INFO 'hooks /i;
 
 export function isPgPool(client: unknown): client is PostgresPool {
   const { connect, on, connectionParameters, getConnection, config } = Object(client);

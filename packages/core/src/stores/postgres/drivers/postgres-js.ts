@@ -3,7 +3,7 @@ import {
   type PostgresConnection,
   type PostgresDriver,
   type PostgresQuery,
-  runSteps,
+  type PostgresTransaction,
   SUPPORTED_CLIENTS,
 } from "../driver";
 
@@ -82,6 +82,35 @@ function fence(sql: Sql, assertOpen: () => void): Sql {
   });
 }
 
+/**
+ * The store's own statements are not waited for, so the opening shares a round trip with the callback's first, and
+ * the closing with the commit. If one fails, the server refuses all that follows it.
+ */
+async function transact<Tx>(sql: PostgresJsClient<Tx>, steps: PostgresTransaction<Tx>): Promise<void> {
+  let hasEnded = false;
+  let failure: { error: unknown } | undefined;
+
+  async function sendAll(tx: Tx): Promise<void> {
+    const query = queryOn(tx);
+    const send = (statement: string): void =>
+      void query(statement, []).catch((error) => {
+        failure ??= { error };
+      });
+    steps.signal.addEventListener("abort", () => hasEnded || cancel(tx));
+    for (const statement of steps.opening) send(statement);
+    send(await steps.run(fence(tx as Sql, steps.assertOpen) as Tx, query));
+  }
+
+  // If the connection closed first, version 3 would send its rollback to whatever has taken its place.
+  const run = (tx: Tx): Promise<void> =>
+    new Promise((resolve, reject) => sendAll(tx).then(resolve, (error) => hasEnded || reject(error)));
+  await sql.begin("", run).catch((error) => {
+    failure ??= { error };
+  });
+  hasEnded = true;
+  if (failure) throw failure.error;
+}
+
 /** A driver for postgres.js 3.4 or 4. The `tx` is the `sql` that `sql.begin` gives. */
 export function fromPostgresJs<Tx>(sql: PostgresJsClient<Tx>): PostgresDriver<Tx> {
   assertOption(
@@ -95,21 +124,7 @@ export function fromPostgresJs<Tx>(sql: PostgresJsClient<Tx>): PostgresDriver<Tx
   return {
     poolSize: sql.options.max,
     query: queryOn(sql),
-    async transaction(steps) {
-      let hasEnded = false;
-      const run = (tx: Tx): Promise<void> =>
-        new Promise((resolve, reject) => {
-          steps.signal.addEventListener("abort", () => cancel(tx));
-          // If the connection closed first, version 3 would send its rollback to whatever has taken its place.
-          runSteps(steps, fence(tx as Sql, steps.assertOpen) as Tx, queryOn(tx)).then(
-            resolve,
-            (error) => hasEnded || reject(error),
-          );
-        });
-      await sql.begin("", run).finally(() => {
-        hasEnded = true;
-      });
-    },
+    transaction: (steps) => transact(sql, steps),
     // In version 3, which has no `batch`, a reserved connection that closes takes the process down.
     reserve: "batch" in sql ? reserve : undefined,
   };
