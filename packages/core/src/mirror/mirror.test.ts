@@ -406,6 +406,19 @@ test.skipIf(!inject("postgresUrl"))(
   },
 );
 
+test.skipIf(!inject("postgresUrl"))("a row for which `apply` idles too long waits alone", async () => {
+  const store = postgresStore(openPool(), { schema: uniqueName(), idleTimeoutMs: 500 });
+  const { make, write, copy } = setUp(store, 4);
+  const mirror = make({
+    apply: (changes) => (changes.some(({ id }) => id === "row-2") ? gate().opened : write(changes)),
+  });
+  for (const _try of [1, 2]) await expect(mirror.sync()).rejects.toThrow("idleTimeoutMs");
+  expect([...copy.keys()].sort()).toEqual(["row-1", "row-3", "row-4"]);
+  expect((await mirror.status()).failing).toMatchObject([
+    { about: { id: "row-2" }, message: expect.stringContaining("idleTimeoutMs") },
+  ]);
+});
+
 onStores(["PostgreSQL"], (create) => {
   test("a row whose failed statement `apply` swallows waits alone, and the error says so", async () => {
     const { make, log } = setUp((await create()).open(), 3);

@@ -42,6 +42,11 @@ export function isStoreFailure(error: unknown): boolean {
   return error instanceof HooksError && /^(store_|lease_lost)/.test(error.code);
 }
 
+/** Whether the transaction was ended under a running `apply`, as when that idles. Nothing of it has committed. */
+export function isRolledBack(error: unknown): boolean {
+  return error instanceof HooksError && error.details?.rolledBack === true;
+}
+
 /** Commits state, and whatever `run` writes, if the lease is still held. */
 export function commit(
   lease: Lease,
@@ -67,7 +72,7 @@ export async function applyChanges<Change>(
     // Binding keeps an async `apply` recognisable to a store that must refuse one before it starts.
     await commit(lease, writes, { run: apply.bind(undefined, changes) });
   } catch (error) {
-    if (isStoreFailure(error)) throw error;
+    if (isStoreFailure(error) && !isRolledBack(error)) throw error;
     // An outage reaches `apply` as its driver's error, so the store must prove itself first.
     await commit(lease, []);
     throw new Refusal(error);

@@ -13,7 +13,7 @@ import { type Entry, Queue } from "./queue";
 import type { Settings } from "./settings";
 import type { MirrorStep, Priority, RowKey } from "./source";
 import { SourceState } from "./source-state";
-import { applyChanges, commit, Refusal, sendChanges } from "./target";
+import { applyChanges, commit, isRolledBack, Refusal, sendChanges } from "./target";
 import { deleteUnchanged, wakePages } from "./wakes";
 import type { Release } from "./with-lease";
 
@@ -158,8 +158,9 @@ export class Writer<Change> {
   async write(step: MirrorStep<Change>, author: Author): Promise<void> {
     const refusal = await this.#tryStep(step, author);
     if (refusal === undefined) return;
-    // A call that hangs costs minutes, so it must happen twice before it is narrowed down.
-    const hung = refusal.error instanceof HooksError && refusal.error.code === "handler_timeout";
+    // A call that hangs is slow to fail, so it must happen twice before it is narrowed down.
+    const { error } = refusal;
+    const hung = isRolledBack(error) || (error instanceof HooksError && error.code === "handler_timeout");
     if (!this.#settings.source.retryOf || (hung && !author.entry.saved.failure)) throw refusal;
     await this.#narrowDown(step.changes, refusal, author);
     await this.#tryStep({ ...step, changes: [] }, author);
