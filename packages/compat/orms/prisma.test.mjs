@@ -45,10 +45,11 @@ describe.each([
 
   driverSuite(server.url, {
     connect: (url, max) => open(url, max, sharesPool),
-    execute: async (tx, text) => tx.$executeRawUnsafe(text),
+    execute: (tx, text) => tx.$executeRawUnsafe(text),
     extraRoundTrips: sharesPool ? 5 : 4,
     hidesConnections: !sharesPool,
     hidesLosses: !sharesPool,
+    hidesStatements: true,
   });
 });
 

@@ -12,7 +12,8 @@ const range = (length) => Array.from({ length }, (_, n) => n);
 
 /** Declares the tests for one entry in the form of `DRIVERS`. */
 export function driverSuite(url, driver) {
-  const { connect, execute, extraRoundTrips = 2, hidesConnections, hidesLosses, neverIdles } = driver;
+  const { connect, extraRoundTrips = 2, hidesConnections, hidesLosses, hidesStatements, neverIdles } = driver;
+  const execute = async (tx, text) => driver.execute(tx, text);
 
   async function setUp({ poolSize = 10, roundTripMs = 0, ...storeOptions } = {}) {
     const schema = uniqueName();
@@ -80,6 +81,67 @@ export function driverSuite(url, driver) {
     const commit = (tx) => insert(tx).then(() => execute(tx, "COMMIT"));
     await expect(once(store, "k", ({ transaction }) => transaction(commit))).rejects.toThrow();
     expect([await rows(), await once(store, "k", () => {})]).toMatchObject([0, { ran: true }]);
+  });
+
+  test.skipIf(hidesStatements).for(["ROLLBACK", " abort; ", "COMMIT", "end transaction"])(
+    "a callback that goes on after its own %j writes nothing",
+    async (ending) => {
+      const { store, insert, rows } = await setUp();
+      const goOn = (tx) =>
+        execute(tx, ending)
+          .catch(() => {})
+          .then(() => insert(tx).catch(() => {}));
+      await expect(once(store, "k", ({ transaction }) => transaction(goOn))).rejects.toThrow("never commit");
+      expect([await rows(), await once(store, "k", () => {})]).toMatchObject([0, { ran: true }]);
+    },
+  );
+
+  test("a callback may roll back to a savepoint", async () => {
+    const { store, insert, rows } = await setUp();
+    await once(store, "k", ({ transaction }) =>
+      transaction(async (tx) => {
+        await execute(tx, "SAVEPOINT mine");
+        await insert(tx);
+        await execute(tx, "ROLLBACK TO mine");
+        await insert(tx, "; commit");
+      }),
+    );
+    expect(await rows()).toBe(1);
+  });
+
+  test("a list of queries that the callback returns is run, also where queries are lazy", async () => {
+    const { store, schema, rows } = await setUp();
+    const insertOne = `INSERT INTO ${schema}.effects VALUES ('e')`;
+    await once(store, "k", ({ transaction }) =>
+      transaction((tx) => range(3).map(() => driver.execute(tx, insertOne))),
+    );
+    expect(await rows()).toBe(3);
+  });
+
+  test("a callback that leaves another role set is told so, and one that sets it back commits", async () => {
+    const { store, admin, insert, rows } = await setUp();
+    const other = uniqueName();
+    await admin.query(`CREATE ROLE ${other}`);
+    const asOther = (...more) =>
+      once(store, "k", ({ transaction }) =>
+        transaction(async (tx) => {
+          await insert(tx);
+          for (const statement of [`SET LOCAL ROLE ${other}`, ...more]) await execute(tx, statement);
+        }),
+      );
+    await expect(asOther()).rejects.toThrow("SET LOCAL ROLE NONE");
+    await asOther("SET LOCAL ROLE NONE");
+    expect(await rows()).toBe(1);
+  });
+
+  test.skipIf(hidesConnections)("callbacks that also read through the pool do not fill it", async () => {
+    const { inboxWith, query, log } = await setUp({ poolSize: 4 });
+    const inbox = inboxWith();
+    for (const n of range(6)) await deliver(inbox, { id: `e${n}` });
+    const { handled } = await inbox.drain((_, { transaction }) =>
+      transaction(() => sleep(100).then(() => query("SELECT 1"))),
+    );
+    expect([handled, log.codes()]).toEqual([6, []]);
   });
 
   test.runIf(neverIdles)("a callback that waits past `idleTimeoutMs` keeps its connection", async () => {

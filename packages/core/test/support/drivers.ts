@@ -26,7 +26,7 @@ const onPostgresJs = (connect) => ({
     const sql = openPostgresJs(connect, url, max);
     return { client: fromPostgresJs(sql), query: async (text) => sql.unsafe(text) };
   },
-  execute: async (tx, text) => tx.unsafe(text),
+  execute: (tx, text) => tx.unsafe(text),
 });
 
 function onPool(wrap) {
@@ -37,12 +37,12 @@ function onPool(wrap) {
 }
 
 const executeOnKysely = (tx, text) => kyselySql.raw(text).execute(tx);
-export const executeOnDrizzle = async (tx, text) => tx.execute(drizzleSql.raw(text));
+export const executeOnDrizzle = (tx, text) => tx.execute(drizzleSql.raw(text));
 
 /**
  * `connect` gives what `postgresStore` takes, and a way for the application to use the same pool. On a client that
  * `hidesConnections`, the store can neither keep one nor close one. One that `hidesLosses` tells of a lost
- * connection only at the next statement.
+ * connection only at the next statement, and one that `hidesStatements` does not show what goes through `tx`.
  */
 export const DRIVERS = {
   pg: { connect: onPool((pool) => pool), execute: (tx, text) => tx.query(text) },

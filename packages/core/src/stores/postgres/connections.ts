@@ -16,7 +16,7 @@ interface Waiter {
 
 /**
  * The store's share of a pool that the application uses too. Users' transactions leave one connection free.
- * While this process holds leases, one is kept out of the pool, so that renewals never queue behind the
+ * While this process holds leases, another is kept out of the pool, so that renewals never queue behind the
  * application's queries. A statement runs on that one or on another, whichever is free first.
  */
 export class Connections {
@@ -34,8 +34,8 @@ export class Connections {
   private constructor(driver: PostgresDriver<unknown>) {
     const { poolSize = 10 } = driver;
     this.#driver = driver;
-    this.#places = Math.max(1, poolSize - 1);
     this.#canKeep = driver.reserve !== undefined && poolSize >= SMALLEST_POOL_TO_KEEP_ONE;
+    this.#places = Math.max(1, poolSize - (this.#canKeep ? 2 : 1));
   }
 
   /** Stores that share a driver share its reserve. */

@@ -11,8 +11,11 @@ export interface PostgresTransaction<Tx> {
   opening: readonly string[];
   /** Runs next. It gives a statement with no parameters, to run last before the commit. */
   run(tx: Tx, query: PostgresQuery): Promise<string>;
-  /** Throws once the user's callback has ended. Call it for each statement that goes through `tx`. */
-  assertOpen(): void;
+  /**
+   * Call it for each statement that goes through `tx`, with its text where that is known. It throws once the user's
+   * callback has ended, and for a statement that would end the transaction.
+   */
+  assertOpen(text?: unknown): void;
   /** The server ends the connection if the transaction goes this long without a statement. Default: never. */
   idleTimeoutMs?: number;
   /** Aborts when the transaction is given up. Its connection may be dead, so close that if you can. */

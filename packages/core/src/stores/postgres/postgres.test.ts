@@ -82,6 +82,7 @@ describe.skipIf(!url)("postgresStore", () => {
 
   test.each([
     ["rolls back", (tx) => tx.query("ROLLBACK"), "transaction_misused"],
+    ["rolls back among other statements", (tx) => tx.query("ROLLBACK; SELECT 1"), "transaction_misused"],
     ["swallows a failed statement", (tx) => tx.query("SELECT 1/0").catch(() => {}), "transaction_misused"],
   ])("a callback that %s completes nothing", async (_name, run, code) => {
     const { store } = setUp();
@@ -91,7 +92,7 @@ describe.skipIf(!url)("postgresStore", () => {
 
   test("a callback that commits by itself, as an ORM's own transaction does, writes nothing", async () => {
     const { store, pool, schema } = setUp();
-    const own = (tx) => tx.query(`BEGIN; INSERT INTO ${schema}.state VALUES ('mine', '1'); COMMIT`);
+    const own = (tx) => tx.query(`BEGIN; INSERT INTO ${schema}.state VALUES ('mine', '1'); COMMIT; SELECT 1`);
     await expect(once(store, "k", ({ transaction }) => transaction(own))).rejects.toThrow("tried to commit");
     expect((await pool.query(`SELECT FROM ${schema}.state`)).rowCount).toBe(0);
   });

@@ -1,4 +1,4 @@
-import { HooksError } from "../../errors/hooks-error";
+import { HooksError, propertyOf } from "../../errors/hooks-error";
 import type { Settlement, TransactionRequest } from "../../store/contract";
 import { endedByCallback, storeUnavailable, usedAfterCallback } from "../../store/errors";
 import { withStoreTimeLimit } from "../../store/time-limit";
@@ -9,6 +9,7 @@ import {
   CLAIM_LOST,
   IDLE_ADVICE,
   IN_FAILED_TRANSACTION,
+  INSUFFICIENT_PRIVILEGE,
   INVALID_CURSOR_NAME,
   isOutage,
   LOCK_NOT_AVAILABLE,
@@ -22,6 +23,8 @@ const WATCH_EVERY_MS = 2000;
 /** How many looks in a row may miss a transaction: one that has begun, and one that waits for a connection. */
 const MISSES_ALLOWED = { begun: 1, waiting: 14 };
 const CONFIRMATION_TRIES = 3;
+/** The server would undo the callback's writes so far, but each later one would commit by itself. */
+const ENDS_TRANSACTION = /(^\s*end|(^|;)\s*(commit|rollback|abort))(\s+(work|transaction))?[\s;]*$/i;
 
 export interface TransactionLimits {
   lockTimeoutMs: number;
@@ -37,6 +40,13 @@ function swallowedFailure(): HooksError {
   return new HooksError("transaction_misused", message);
 }
 
+function forbiddenToClose(): HooksError {
+  const message =
+    "The transaction could not commit, for lack of a privilege (SQLSTATE 42501). If the callback of `transaction` " +
+    "sets another role, end it with `SET LOCAL ROLE NONE`. Otherwise check the grants of any deferred trigger.";
+  return new HooksError("transaction_misused", message);
+}
+
 function endedByServer(): HooksError {
   return storeUnavailable(
     `The server has ended a transaction that was still in use: its connection was lost, or it was idle. ${IDLE_ADVICE}`,
@@ -48,6 +58,8 @@ function rolledBack(error: HooksError): HooksError {
   return Object.assign(error, { details: { rolledBack: true } });
 }
 
+const isThenable = (value: unknown): boolean => typeof propertyOf(value, "then") === "function";
+
 /** One try at a user's transaction. */
 class Transaction<Tx, Result> {
   readonly #database: Database<Tx>;
@@ -57,6 +69,7 @@ class Transaction<Tx, Result> {
   readonly #marker = String(Math.floor(Math.random() * Number.MAX_SAFE_INTEGER));
   readonly #controller = new AbortController();
   #hasBegun = false;
+  #triedToEnd = false;
   #outcome: { result: Awaited<Result> } | { error: unknown } | undefined;
   #misses = 0;
 
@@ -90,9 +103,7 @@ class Transaction<Tx, Result> {
           `CALL ${schema}.open_transaction(${this.#marker}, '${lockTimeoutMs}', '${idleTimeoutMs}', ${keys})`,
         ],
         run: (tx) => this.#runCallback(tx),
-        assertOpen: () => {
-          if (this.#outcome !== undefined || signal.aborted) throw usedAfterCallback();
-        },
+        assertOpen: this.#assertOpen,
         idleTimeoutMs,
         signal,
       });
@@ -103,6 +114,12 @@ class Transaction<Tx, Result> {
     }
   }
 
+  readonly #assertOpen = (text?: unknown): void => {
+    if (this.#outcome !== undefined || this.#controller.signal.aborted) throw usedAfterCallback();
+    this.#triedToEnd ||= typeof text === "string" && ENDS_TRANSACTION.test(text);
+    if (this.#triedToEnd) throw endedByCallback();
+  };
+
   async #runCallback(tx: Tx): Promise<string> {
     const { run, writes } = this.#request;
     const { signal } = this.#controller;
@@ -111,7 +128,10 @@ class Transaction<Tx, Result> {
     this.#misses = 0;
     try {
       const result = await unlessAborted(run(tx), signal);
+      // On several clients a query is sent only once it is awaited.
+      if (Array.isArray(result) && result.some(isThenable)) await unlessAborted(Promise.all(result), signal);
       signal.throwIfAborted();
+      if (this.#triedToEnd) throw endedByCallback();
       this.#outcome = { result };
     } catch (error) {
       if (!signal.aborted) this.#outcome = { error };
@@ -157,6 +177,7 @@ class Transaction<Tx, Result> {
       if (state === CLAIM_LOST) return undefined;
       if (state === INVALID_CURSOR_NAME) throw endedByCallback();
       if (state === IN_FAILED_TRANSACTION) throw swallowedFailure();
+      if (state === INSUFFICIENT_PRIVILEGE) throw forbiddenToClose();
       // The application's own deferred constraint or trigger.
       if (!isOutage(error) && state !== LOCK_NOT_AVAILABLE) throw error;
       if (await this.#wasCommitted()) return outcome;

@@ -43,10 +43,10 @@ function queryOn(db: Kysely): PostgresQuery {
 }
 
 /** Older versions of Kysely let a transaction be used after its end. */
-function fence(assertOpen: () => void): object {
+function fence(assertOpen: (text?: unknown) => void): object {
   return {
-    transformQuery({ node }: { node: unknown }) {
-      assertOpen();
+    transformQuery({ node }: { node: { sqlFragments?: string[] } }) {
+      assertOpen(node.sqlFragments?.join("?"));
       return node;
     },
     transformResult: async ({ result }: { result: unknown }) => result,

@@ -52,6 +52,13 @@ describe.skipIf(!url)("a transaction on pg", () => {
       expect(await rows()).toEqual([1]);
     });
 
+    test("is told when it comes after the callback's end", async () => {
+      const { into, rows, inTransaction } = await setUp();
+      const { value } = await inTransaction((tx) => ({ tx }));
+      await expect(insert(value.tx, into)).rejects.toMatchObject({ code: "transaction_misused" });
+      expect(await rows()).toEqual([]);
+    });
+
     test("writes nothing if it could not begin", async () => {
       const { pool, into, rows } = await setUp();
       let outcomes = [];

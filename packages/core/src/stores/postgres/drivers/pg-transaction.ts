@@ -1,4 +1,4 @@
-import { HooksError } from "../../../errors/hooks-error";
+import { HooksError, propertyOf } from "../../../errors/hooks-error";
 import { soon } from "../../../time/event-loop";
 import type { PostgresTransaction } from "../driver";
 import type { PgConnection } from "./pg-connection";
@@ -77,12 +77,12 @@ export class PgTransaction<Client extends PostgresClient> {
   }
 
   readonly #query = (...call: unknown[]): unknown => {
-    try {
-      this.#steps.assertOpen();
-    } catch (error) {
-      return Promise.reject(error);
-    }
     const { client } = this.#connection;
+    try {
+      this.#steps.assertOpen(propertyOf(call[0], "text") ?? call[0]);
+    } catch (error) {
+      return queryAfter(Promise.reject(error), client, call);
+    }
     const first = this.#opened === undefined ? pipelined(client, this.#opening, call) : undefined;
     if (first) {
       this.#opened = first.statements;

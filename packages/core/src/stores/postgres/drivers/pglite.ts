@@ -33,13 +33,13 @@ export function fromPglite<Tx>(db: PgliteDatabase<Tx>): PostgresDriver<Tx> {
   };
 }
 
-function fence(tx: object, assertOpen: () => void): object {
+function fence(tx: object, assertOpen: (text?: unknown) => void): object {
   return new Proxy(tx, {
     get(target, name) {
       const member: unknown = Reflect.get(target, name);
       if (typeof member !== "function" || !Object.hasOwn(target, name)) return member;
       return async (...values: unknown[]) => {
-        assertOpen();
+        assertOpen(Array.isArray(values[0]) ? values[0].join("?") : values[0]);
         return member.apply(target, values);
       };
     },

@@ -18,6 +18,7 @@ export interface PostgresJsClient<Tx> {
 }
 
 interface Query {
+  strings: string[];
   handler(query: Query): void;
   reject(error: unknown): void;
   values(): Promise<unknown[]>;
@@ -48,14 +49,14 @@ function cancel(work: unknown): void {
 }
 
 /** Queries are lazy, so each is checked when it is sent and not when it is written. */
-function fence(sql: Sql, assertOpen: () => void): Sql {
+function fence(sql: Sql, assertOpen: (text?: unknown) => void): Sql {
   function fenceQuery(value: unknown): unknown {
     if (!(value instanceof Promise && "handler" in value)) return value;
     const query = value as unknown as Query;
     query.handler = new Proxy(query.handler, {
       apply(send, _this, [sent]: Query[]) {
         try {
-          assertOpen();
+          assertOpen(query.strings.join("?"));
         } catch (error) {
           return sent?.reject(error);
         }
