@@ -9,17 +9,26 @@ export class CommitOrder {
   readonly #waiting = new DueHeap<() => void>();
   #busy = false;
   #urgentOnly = false;
+  #steppedAside = 0;
 
   async run(priority: Priority, commit: () => Promise<void>): Promise<void> {
-    await new Promise<void>((go) => {
-      this.#waiting.push(PRIORITIES.indexOf(priority), go);
-      this.#startNext();
-    });
+    await this.#waitForTurn(priority);
     try {
       await commit();
     } finally {
-      this.#busy = false;
-      this.#startNext();
+      this.#endTurn();
+    }
+  }
+
+  /** Within `run`, lets urgent commits go ahead until `pending` has settled. It must not write to the store. */
+  async stepAsideFor(pending: Promise<void>): Promise<void> {
+    this.#steppedAside++;
+    this.#endTurn();
+    try {
+      await pending;
+    } finally {
+      await this.#waitForTurn("deletion");
+      this.#steppedAside--;
     }
   }
 
@@ -29,9 +38,21 @@ export class CommitOrder {
     this.#startNext();
   }
 
+  #waitForTurn(priority: Priority): Promise<void> {
+    return new Promise((go) => {
+      this.#waiting.push(PRIORITIES.indexOf(priority), go);
+      this.#startNext();
+    });
+  }
+
+  #endTurn(): void {
+    this.#busy = false;
+    this.#startNext();
+  }
+
   #startNext(): void {
     if (this.#busy) return;
-    const next = this.#waiting.pop(this.#urgentOnly ? LAST_URGENT_RANK : Infinity);
+    const next = this.#waiting.pop(this.#urgentOnly || this.#steppedAside > 0 ? LAST_URGENT_RANK : Infinity);
     this.#busy = next !== undefined;
     next?.();
   }

@@ -8,7 +8,7 @@ import type { Settings } from "./settings";
 import { Refusal } from "./target";
 
 /** This many new failures with no success between them look like an outage. */
-const FAILURES_IN_AN_OUTAGE = 10;
+export const FAILURES_IN_AN_OUTAGE = 10;
 /** However many tasks are failing, in the long run one is retried at most this often. */
 const RETRY_GAP_MS = 5000;
 const LISTED_FAILURES = 100;
@@ -36,7 +36,7 @@ export function summaryOf({ failing }: Queue): FailingSummary | null {
   return { count: failing.size, first };
 }
 
-function changeRefused({ about = {} }: Entry, cause: unknown): HooksError {
+export function changeRefused({ about = {} }: Pick<Entry, "about">, cause: unknown): HooksError {
   const what = Object.keys(about).length > 0 ? `A change of ${JSON.stringify(about)}` : "A batch of changes";
   return new HooksError(
     "change_refused",

@@ -396,6 +396,44 @@ test("a `forget` that has lost its lease erases nothing more", async () => {
   expect(await store.listState("", "", 1000)).toEqual(before);
 });
 
+test("a slow `send` holds up no other subject's deletion, and its own subject's waits for it", async () => {
+  const simulator = finchnodeSimulator();
+  simulator.deliverTo(() => new Response());
+  const { apiKey, fetch } = simulator;
+  const [slow, other] = [1, 2].map(() => simulator.grantConsent({ categories: ["labs"] }).subject);
+  const [sending, reply] = [gate(), gate()];
+  const sent = [];
+  const mirror = createMirror({
+    source: finchnodeClient({ apiKey, fetch, baseUrl: "http://localhost/api/v1" }).source(),
+    store: memoryStore(),
+    name: "charts",
+    async send([{ type, subject }]) {
+      if (type === "upsert") await (sending.open() ?? reply.opened);
+      if (type !== "reset") sent.push([type, subject]);
+    },
+  });
+  const tell = (type) =>
+    mirror.notify(simulator.deliveries.findLast(({ event }) => event.type === type).event);
+  await mirror.sync();
+  simulator.putRecord({ subject: slow, category: "labs" });
+  await tell("records.updated");
+  start(mirror);
+  onTestFinished(reply.open);
+  await sending.opened;
+  for (const subject of [slow, other]) {
+    simulator.requestDeletion({ subject });
+    await tell("deletion.requested");
+  }
+  await until(() => expect(sent).toEqual([["deletion_requested", other]]));
+  reply.open();
+  await until(() =>
+    expect(sent.slice(1)).toEqual([
+      ["upsert", slow],
+      ["deletion_requested", slow],
+    ]),
+  );
+});
+
 test.skipIf(!inject("postgresUrl"))(
   "an `apply` that idles too long is told of `idleTimeoutMs`, in the error and in the status",
   async () => {

@@ -85,7 +85,12 @@ export function later(known: Coverage, more: Coverage, from = -Infinity): Covera
     const time = more[name];
     return time !== undefined && time >= from ? Math.max(time, known[name] ?? time) : known[name];
   };
-  return { checkedAt: pick("checkedAt"), completeAt: pick("completeAt"), comparedAt: pick("comparedAt") };
+  return {
+    checkedAt: pick("checkedAt"),
+    completeAt: pick("completeAt"),
+    comparedAt: pick("comparedAt"),
+    onPaceAt: pick("onPaceAt"),
+  };
 }
 
 export function backoffMs(failures: number, maxMs: number): number {

@@ -42,6 +42,8 @@ export interface Coverage {
   completeAt?: number | undefined;
   /** So has every change that only a comparison finds. */
   comparedAt?: number | undefined;
+  /** The check had got as far as the rate limit allows for a source of this size. Default: `completeAt`. */
+  onPaceAt?: number | undefined;
 }
 
 /** A step of a mirror's read. All of it commits in one transaction, which it may share with later steps. */

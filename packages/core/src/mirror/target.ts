@@ -27,14 +27,17 @@ export class Refusal {
   constructor(error: unknown) {
     this.error = error;
   }
+
+  get hung(): boolean {
+    return (
+      isRolledBack(this.error) || (this.error instanceof HooksError && this.error.code === "handler_timeout")
+    );
+  }
 }
 
-function timedOut(what: string): () => HooksError {
+export function timedOut(what: string, ms = TIME_LIMIT_MS): () => HooksError {
   return () =>
-    new HooksError(
-      "handler_timeout",
-      `${what} did not finish within ${TIME_LIMIT_MS} ms. Check what it waits for.`,
-    );
+    new HooksError("handler_timeout", `${what} did not finish within ${ms} ms. Check what it waits for.`);
 }
 
 /** Whether an error says nothing of the changes that were being written. */
@@ -43,7 +46,7 @@ export function isStoreFailure(error: unknown): boolean {
 }
 
 /** Whether the transaction was ended under a running `apply`, as when that idles. Nothing of it has committed. */
-export function isRolledBack(error: unknown): boolean {
+function isRolledBack(error: unknown): boolean {
   return error instanceof HooksError && error.details?.rolledBack === true;
 }
 

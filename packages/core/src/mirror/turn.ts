@@ -27,6 +27,8 @@ export interface TurnOptions {
   eager: boolean;
   /** If nothing is due, check and retry anyway. */
   insist: boolean;
+  /** Do deletion requests, and no other task. */
+  onlyDeletions?: boolean;
   /** Asked between steps. With `true`, the turn ends once each task has written a step. */
   shouldGiveWay?(): boolean;
   /** Called whenever the turn looks at the store. */
@@ -133,7 +135,7 @@ export class Turn<Change> {
 
   async #work(): Promise<TurnOutcome> {
     const { queue, failures, commits, lost } = this.writer;
-    const { signal, pollMs, patienceMs, shouldGiveWay } = this.#options;
+    const { signal, pollMs, patienceMs, shouldGiveWay, onlyDeletions } = this.#options;
     const { running } = this.#lanes;
     for (let justPolled = false; ; ) {
       if (this.#fatal) throw this.#fatal.error;
@@ -148,7 +150,9 @@ export class Turn<Change> {
       if (givingWay) {
         for (const lane of running) lane.givingWay = true;
       } else {
-        const lanes = this.#lanes.fill((priority) => !paused || isUrgent(priority) || priority === "event");
+        const lanes = this.#lanes.fill((priority) =>
+          onlyDeletions ? priority === "deletion" : !paused || isUrgent(priority) || priority === "event",
+        );
         for (const lane of lanes) void this.#drive(lane);
       }
       commits.admitOnlyUrgent([...running].some(({ priority }) => priority === "deletion"));

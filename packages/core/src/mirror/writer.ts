@@ -1,8 +1,8 @@
 import type { Task } from "../catch-up/source";
 import { encodeValue, type SavedValue } from "../catch-up/state";
-import { HooksError } from "../errors/hooks-error";
 import { type Lease, leaseLost } from "../idempotency/lease";
 import type { StateEntry, StateWrite } from "../store/contract";
+import { settlesWithin } from "../time/clock";
 import { CommitOrder } from "./commit-order";
 import { Copy, type Difference } from "./copy";
 import { appliedFact } from "./facts";
@@ -13,7 +13,7 @@ import { type Entry, Queue } from "./queue";
 import type { Settings } from "./settings";
 import type { MirrorStep, Priority, RowKey } from "./source";
 import { SourceState } from "./source-state";
-import { applyChanges, commit, isRolledBack, Refusal, sendChanges } from "./target";
+import { applyChanges, commit, Refusal, sendChanges } from "./target";
 import { deleteUnchanged, wakePages } from "./wakes";
 import type { Release } from "./with-lease";
 
@@ -37,6 +37,8 @@ interface Notes {
 
 /** Steps that change no row share a commit, until this much is unsaved. */
 const MOST_UNSAVED = 500;
+/** Deletions of other rows do not wait for a `send` that takes longer than this. */
+const SLOW_SEND_MS = 1000;
 
 /** All that the holder of a mirror's lease changes: the copy, its record of it, the queue and the plan. */
 export class Writer<Change> {
@@ -159,24 +161,19 @@ export class Writer<Change> {
     const refusal = await this.#tryStep(step, author);
     if (refusal === undefined) return;
     // A call that hangs is slow to fail, so it must happen twice before it is narrowed down.
-    const { error } = refusal;
-    const hung = isRolledBack(error) || (error instanceof HooksError && error.code === "handler_timeout");
-    if (!this.#settings.source.retryOf || (hung && !author.entry.saved.failure)) throw refusal;
+    if (!this.#settings.source.retryOf || (refusal.hung && !author.entry.saved.failure)) throw refusal;
     await this.#narrowDown(step.changes, refusal, author);
     await this.#tryStep({ ...step, changes: [] }, author);
   }
 
-  /** Passes a delete for each row that the copy holds, and gives their number. */
-  async removeAllRows(): Promise<number> {
+  /** Passes a delete for each of the rows. Throws a {@link Refusal} if the target does. */
+  removeRows(rows: readonly RowKey[]): Promise<void> {
     const { source } = this.#settings;
-    for await (const { rows } of this.copy.unseen([], Infinity)) {
-      const difference = await this.copy.differenceOf({
-        changes: rows.map(({ row }) => source.removalOf(row)),
-      });
+    return this.commits.run("deletion", async () => {
+      const difference = await this.copy.differenceOf({ changes: rows.map((row) => source.removalOf(row)) });
       await this.#deliver("deletion", difference, {});
       this.applied += difference.changes.length;
-    }
-    return this.applied;
+    });
   }
 
   /** Gives changes to the target, and commits the record of them and the notes with or after that. */
@@ -194,7 +191,8 @@ export class Writer<Change> {
     } else {
       // The target may take the changes and its reply be lost. Whatever these rows become must then be sent.
       await this.#commitWith(commitOnly, difference.doubts(), {});
-      await sendChanges(target.send, changes, this.lost);
+      const sending = sendChanges(target.send, changes, this.lost);
+      await ((await settlesWithin(sending, SLOW_SEND_MS)) ? sending : this.commits.stepAsideFor(sending));
       await this.#commitWith(commitOnly, difference.writes, notes);
     }
     if (applied) audience?.tell(applied);

@@ -14,7 +14,7 @@ export const GAUGES = {
   "hooks.mirror.failing": ["{task}", "Rows, feeds and other reads that wait to be tried again."],
   "hooks.mirror.oldest_deletion_age": ["s", "How long the oldest deletion or ended consent has waited."],
   "hooks.mirror.event_silence": ["s", "Time from the last event to the last change after it."],
-  "hooks.group.stale": ["{member}", "Members that have not been complete lately."],
+  "hooks.group.stale": ["{member}", "Members whose copies have fallen behind."],
   "hooks.group.failing": ["{member}", "Members in which something is failing."],
   "hooks.group.overdue": ["s", "How long the next member has been due."],
 } as const;

@@ -1,4 +1,4 @@
-import type { SavedValue } from "@hooks/core/provider";
+import type { Coverage, SavedValue } from "@hooks/core/provider";
 import { subjectKey } from "../catch-up/position";
 import {
   consentKnownAt,
@@ -9,6 +9,8 @@ import {
   LISTED_KEY,
   type Listed,
   listedKey,
+  PACE_KEY,
+  type Pace,
   type Run,
   type Steps,
   selectionText,
@@ -17,6 +19,24 @@ import {
 } from "./state";
 
 const WRITES_PER_STEP = 1000;
+/** A tally reads every feed's state, so a large source has one less often. */
+export const TALLY_MS_PER_FEED = 20;
+
+/** The copy's times, moved on by as much as the rate limit explains, and no further than to the next tally. */
+async function onPaceAt(
+  run: Run,
+  { checkedAt, completeAt }: Coverage,
+  feedCounts: number[],
+): Promise<number | undefined> {
+  const pace = await run.state.get<Pace>(PACE_KEY);
+  if (checkedAt === undefined || completeAt === undefined || typeof pace !== "number") return completeAt;
+  // Twice what the visits alone would take, for the user list and the changes that they find.
+  const roundMs = (2 * run.intervalMs * feedCounts.length * (1 + pace)) / run.checkRequests();
+  const mostFeeds = feedCounts.reduce((most, count) => Math.max(most, count), 0);
+  const untilNextMs = TALLY_MS_PER_FEED * feedCounts.reduce((sum, count) => sum + count, 0);
+  const everyFeedMs = roundMs * Math.ceil(mostFeeds / pace);
+  return Math.min(checkedAt + roundMs, completeAt + everyFeedMs, run.now()) + untilNextMs;
+}
 
 /**
  * Works out up to when the copy is right: the oldest of the times of the user list, the subjects and the feeds.
@@ -29,6 +49,7 @@ export async function* tally(run: Run): Steps {
   for await (const [[, subject = ""], entry] of state.list<Listed>(LISTED_KEY)) listed.set(subject, entry);
   const visits = new Map<string, Visit>();
   const found = new Map<string, SavedValue>();
+  const feedCounts = new Map<string, number>();
   let checkedAt = last?.selection === selectionText(selection) ? last.startedAt : undefined;
   let readAt = checkedAt;
   let listedAt = checkedAt;
@@ -43,6 +64,7 @@ export async function* tally(run: Run): Steps {
       found.set(subject, [listedKey(subject), entry]);
     }
     if (!selection.has({ subject, category })) continue;
+    feedCounts.set(subject, (feedCounts.get(subject) ?? 0) + 1);
     readAt = earliest(readAt, feed.readAt);
     listedAt = earliest(listedAt, feed.loading ? feed.readAt : feed.listedAt);
   }
@@ -55,7 +77,9 @@ export async function* tally(run: Run): Steps {
   }
 
   const completeAt = earliest(checkedAt, readAt);
-  const covered = found.size > 0 ? {} : { checkedAt, completeAt, comparedAt: earliest(completeAt, listedAt) };
+  const covered: Coverage =
+    found.size > 0 ? {} : { checkedAt, completeAt, comparedAt: earliest(completeAt, listedAt) };
+  covered.onPaceAt = await onPaceAt(run, covered, [...feedCounts.values()]);
   const writes = [...found.values()];
   while (writes.length > 0) yield { changes: [], save: writes.splice(0, WRITES_PER_STEP) };
   yield { changes: [], save: last ? [[TALLY_KEY, run.now()]] : [], covered };

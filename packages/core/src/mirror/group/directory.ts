@@ -4,6 +4,7 @@ import { decodeKey, encodeKey } from "../../store/keys";
 import type { WrappedStore } from "../../store/wrapper";
 import { type Layout, layoutOf } from "../layout";
 import type { Failure } from "../queue";
+import { toDate } from "../status";
 import type { MirrorGroupStatus, MirrorMember } from "./types";
 
 /** That a member is stored at all makes it one. */
@@ -15,6 +16,10 @@ export interface Membership {
 export interface Standing {
   dueAt: number;
   completeAt: number;
+  /** The time that its staleness counts from. It is later than `completeAt` for a source that takes long to check. */
+  behindSince: number;
+  /** Which of the provider's data the copy's rows are from. */
+  feed?: string | undefined;
   failure?: Failure | undefined;
   /** When its oldest unapplied deletion request or revocation arrived. */
   deletionAt?: number | undefined;
@@ -35,7 +40,7 @@ export interface Call {
 /** A wake-up. The nonce keeps one that arrives during a turn from being cleared with the one before. */
 type Wake = { at: number; nonce: string };
 
-const NEW_MEMBER: Standing = { dueAt: 0, completeAt: 0 };
+const NEW_MEMBER: Standing = { dueAt: 0, completeAt: 0, behindSince: 0 };
 const PRESENT = encodeValue(true);
 const LEFTOVER = encodeValue("leftover");
 /** An idle group reads only this many due times. */
@@ -117,9 +122,21 @@ export class Directory {
     return this.#key("woken", kind, scope, id);
   }
 
-  wakeWrite(member: MirrorMember, kind: "deletion" | "event", at: number): StateWrite {
-    const wake: Wake = { at, nonce: crypto.randomUUID() };
+  /** A wake-up for a deletion keeps the time of one that is still unanswered. */
+  async wakeWrite(member: MirrorMember, kind: "deletion" | "event", now: number): Promise<StateWrite> {
+    const since = kind === "deletion" ? await this.wokenForDeletionAt(member) : undefined;
+    const wake: Wake = { at: since ?? now, nonce: crypto.randomUUID() };
     return { key: this.#wakeKey(member, kind), value: encodeValue(wake) };
+  }
+
+  /** Clears a wake-up after its turn. One that has replaced it stays, but stands only for what came since `turnAt`. */
+  async answerWake({ key, value }: StateEntry, turnAt: number): Promise<void> {
+    if (await this.#store.writeState([{ key, value: null, expect: value }])) return;
+    const [newer] = await this.#store.readState([key]);
+    if (!newer) return;
+    const wake = decodeValue<Wake>(newer);
+    if (wake.at < turnAt)
+      await this.#store.writeState([{ key, value: encodeValue({ ...wake, at: turnAt }), expect: newer }]);
   }
 
   /** When the member was last woken for a deletion, if no turn has answered that yet. */
@@ -139,7 +156,7 @@ export class Directory {
       const entries = new Map([
         [this.#key("standings", scope, id), encodeValue(standing)],
         [this.#key("due", sortable(standing.dueAt), scope, id), standing.isPressing ? LEFTOVER : PRESENT],
-        [this.#key("complete", sortable(standing.completeAt), scope, id), PRESENT],
+        [this.#key("behind", sortable(standing.behindSince), scope, id), encodeValue(standing.completeAt)],
       ]);
       const { failure, deletionAt } = standing;
       if (failure) entries.set(this.#key("failing", scope, id), encodeValue(failure));
@@ -206,7 +223,7 @@ export class Directory {
 
   async status(staleBefore: number, limit: number, now: number): Promise<MirrorGroupStatus> {
     const [stalest, failing, woken, [deleting], nextDueAt] = await Promise.all([
-      this.#first(["complete"], limit),
+      this.#first(["behind"], limit),
       this.#first(["failing"], limit),
       this.#first(["woken", "deletion"], PAGE_SIZE),
       this.#first(["deleting"], 1),
@@ -219,9 +236,9 @@ export class Directory {
     return {
       stale: stalest
         .filter(({ key }) => timeIn(key) < staleBefore)
-        .map(({ key }) => ({
+        .map(({ key, value }) => ({
           ...memberIn(key),
-          lastCompleteAt: timeIn(key) ? new Date(timeIn(key)) : undefined,
+          lastCompleteAt: toDate(decodeValue<number>(value) || undefined),
         })),
       failing: failing.map(({ key, value }) => {
         const { code, message, since } = decodeValue<Failure>(value);

@@ -2,7 +2,6 @@ import { doubling, sleep, withJitter } from "../../time/clock";
 import { nextTurn } from "../../time/event-loop";
 import { Sleeper } from "../../time/sleeper";
 import type { SharedSettings } from "../settings";
-import { deleteUnchanged } from "../wakes";
 import { CALLS, type Call, type Directory, nameOf } from "./directory";
 import type { Members } from "./members";
 
@@ -179,7 +178,7 @@ export class Dispatcher {
     const { pollMs, once } = this.#options;
     const stopping = new AbortController();
     const { signal } = stopping;
-    const { store } = this.#shared;
+    const { store, now } = this.#shared;
     const name = nameOf(call.member);
     const startedAt = Date.now();
     const wasWoken = call.kind === "deletion" || call.kind === "event";
@@ -194,10 +193,11 @@ export class Dispatcher {
       // Another replica may have served it since the index was read.
       const [value] = await store.readState([call.entry.key]);
       if (!value) return;
+      const turnAt = now();
       const result = await this.#members.serve(call.member, { signal, pollMs, eager: once, shouldGiveWay });
       if (result === "busy") return void this.#busy.set(name, Date.now() + pollMs);
       this.applied += result.applied;
-      if (wasWoken) await deleteUnchanged(store, [{ key: call.entry.key, value }]);
+      if (wasWoken) await this.#directory.answerWake({ key: call.entry.key, value }, turnAt);
       if (gaveWay) this.#nextDueAt = 0;
       // An event may have come too late for this turn.
       if (wasWoken && line.isEmpty) this.#listWokenAt = 0;

@@ -1,7 +1,7 @@
 import { getEventListeners } from "node:events";
 import { finchnodeClient } from "@hooks/finchnode";
 import { finchnodeSimulator } from "@hooks/finchnode/testing";
-import { expect, inject, test, vi } from "vitest";
+import { expect, inject, onTestFinished, test, vi } from "vitest";
 import { DAY, MINUTE, start, workspace } from "../../../test/support/mirrors";
 import { errorLog, gate, until } from "../../../test/support/provider";
 import { onStores, openPool, TRANSACTIONAL, uniqueName } from "../../../test/support/stores";
@@ -228,6 +228,71 @@ test("a removal whose deletes are refused is finished later, and bars adding mea
   expect((await group.sync()).applied).toBe(tenants.a.copy.size);
 });
 
+test("a row whose delete is refused is named, and keeps no other row in the copy", async () => {
+  const { tenants, group, make, addAll, clock } = setUp(["a"]);
+  const { simulator, write, copy } = tenants.a;
+  simulator.seedRows(20);
+  await addAll();
+  await group.sync();
+  function apply(changes) {
+    if (changes.some((change) => change.id === "row-7")) throw new Error("private");
+    write(changes);
+  }
+  await expect(make({ apply }).remove({ scope: "a", deleteRows: true })).rejects.toThrow("private");
+  expect([...copy.keys()]).toEqual(["row-7"]);
+  expect((await group.status()).failing).toMatchObject([
+    { code: "change_refused", message: expect.stringContaining("row-7") },
+  ]);
+  clock.advance(MINUTE);
+  await group.sync();
+  expect([copy.size, await group.statusOf({ scope: "a", id })]).toEqual([0, undefined]);
+});
+
+test.for([
+  [{}, 0],
+  [{ deleteRows: false }, 2],
+])("a removal with %o that follows an unfinished `deleteRows` leaves %i rows", async ([again, left]) => {
+  const { tenants, group, make, addAll } = setUp(["a"]);
+  await addAll();
+  await group.sync();
+  const send = () => Promise.reject(new Error("down"));
+  await expect(make({ send }).remove({ scope: "a", deleteRows: true })).rejects.toThrow("down");
+  await group.remove({ scope: "a", ...again });
+  expect(tenants.a.copy.size).toBe(left);
+});
+
+test("a `source` that never answers fails its member, and frees its place", async () => {
+  const { tenants, make, addAll } = setUp(["hung"]);
+  await addAll();
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+  onTestFinished(() => void vi.useRealTimers());
+  const asked = gate();
+  const syncing = make({ source: () => new Promise(() => asked.open()) }).sync();
+  await asked.opened;
+  await vi.advanceTimersByTimeAsync(10_000);
+  vi.useRealTimers();
+  await syncing;
+  expect([tenants.hung.copy.size, (await make().status()).failing]).toMatchObject([
+    0,
+    [{ code: "handler_timeout", message: expect.stringContaining("`source`") }],
+  ]);
+});
+
+test("a member that is pointed at other data fails by name, and its rows stay", async () => {
+  const { tenants, group, make, addAll, clock } = setUp(["a"]);
+  const { simulator, client, copy } = tenants.a;
+  await addAll();
+  await group.sync();
+  const other = simulator.addDataSource();
+  simulator.createRow({ dataSourceId: other });
+  clock.advance(2 * DAY);
+  const pointed = make({ source: () => client().source({ dataSourceId: other }) });
+  await pointed.sync();
+  expect((await group.status()).failing).toMatchObject([{ code: "invalid_option" }]);
+  await expect(pointed.remove({ scope: "a", deleteRows: true })).rejects.toThrow("other data");
+  expect([...copy.keys()].sort()).toEqual(["row-1", "row-2"]);
+});
+
 test("sync keeps to its budget, and the next call goes on", async () => {
   const { tenants, group, addAll } = setUp(["a"]);
   const { simulator, copy } = tenants.a;
@@ -240,61 +305,115 @@ test("sync keeps to its budget, and the next call goes on", async () => {
   expect(copy.size).toBe(502);
 });
 
-test("a FinchNode tenant's deletion request is applied while its rate limit holds", async () => {
-  const simulator = finchnodeSimulator();
+/** A group with one FinchNode tenant. Set `broken` to "source" or "send" to make that throw. */
+async function setUpClinic(simulatorOptions = {}) {
+  const simulator = finchnodeSimulator(simulatorOptions);
   simulator.deliverTo(() => new Response());
-  const { apiKey, fetch } = simulator;
-  const types = [];
+  const { apiKey, fetch, clock } = simulator;
+  const client = finchnodeClient({ apiKey, fetch, clock, baseUrl: "http://localhost/api/v1" });
+  const unless = (part, value) => {
+    if (clinic.broken === part) throw new Error(part);
+    return value;
+  };
   const group = createMirrorGroup({
     store: memoryStore(),
     name: "charts",
-    source: () => finchnodeClient({ apiKey, fetch, baseUrl: "http://localhost/api/v1" }).source(),
-    send: async (changes) => types.push(...changes.map(({ type }) => type)),
+    now: clock.now,
+    onError() {},
+    source: () => unless("source", client.source()),
+    async send(changes) {
+      await clinic.onSend?.();
+      clinic.types.push(...unless("send", changes).map(({ type }) => type));
+    },
   });
-  const { subject } = simulator.grantConsent({ categories: ["labs"] });
-  simulator.intercept(() => new Response("{}", { status: 429, headers: { "retry-after": "60" } }));
+  const clinic = {
+    simulator,
+    clock,
+    group,
+    broken: "",
+    onSend: undefined,
+    types: [],
+    requestDeletion(grant = simulator.grantConsent({ categories: ["labs"] })) {
+      simulator.requestDeletion({ subject: grant.subject });
+      const { event } = simulator.deliveries.findLast((each) => each.event.type === "deletion.requested");
+      return group.notify(event, { scope: "clinic" });
+    },
+  };
   await group.add({ scope: "clinic", id: "all" });
+  return clinic;
+}
+
+test("a FinchNode tenant's deletion request is applied while its rate limit holds", async () => {
+  const { simulator, group, types, requestDeletion } = await setUpClinic();
+  simulator.intercept(() => new Response("{}", { status: 429, headers: { "retry-after": "60" } }));
   await group.sync();
-  simulator.requestDeletion({ subject });
-  await group.notify(simulator.deliveries.at(-1).event, { scope: "clinic" });
+  await requestDeletion();
   await group.sync();
   expect([types, simulator.requestCount()]).toEqual([["deletion_requested"], 1]);
 });
 
 test.for(["no replica runs", "source", "send"])(
-  "status gives the age of a deletion that is stuck: %s",
+  "status gives the age of the oldest deletion that is stuck: %s",
   async (broken) => {
-    const simulator = finchnodeSimulator();
-    simulator.deliverTo(() => new Response());
-    const { apiKey, fetch, clock } = simulator;
-    let failing = "";
-    const unless = (part, value) => {
-      if (failing === part) throw new Error(part);
-      return value;
-    };
-    const client = finchnodeClient({ apiKey, fetch, clock, baseUrl: "http://localhost/api/v1" });
-    const group = createMirrorGroup({
-      store: memoryStore(),
-      name: "charts",
-      now: clock.now,
-      onError() {},
-      source: () => unless("source", client.source()),
-      send: async () => unless("send"),
-    });
-    const { subject } = simulator.grantConsent({ categories: ["labs"] });
-    await group.add({ scope: "clinic", id: "all" });
+    const clinic = await setUpClinic();
+    const { group, clock, requestDeletion } = clinic;
     await group.sync();
-    simulator.requestDeletion({ subject });
-    await group.notify(simulator.deliveries.at(-1).event, { scope: "clinic" });
-    failing = broken;
+    await requestDeletion();
+    const firstAt = clock.now();
+    clock.advance(MINUTE);
+    await requestDeletion();
+    clinic.broken = broken;
     if (broken !== "no replica runs") await group.sync();
-    clock.advance(10 * MINUTE);
-    expect((await group.status()).oldestDeletionMs).toBe(10 * MINUTE);
-    failing = "";
+    clock.advance(9 * MINUTE);
+    expect((await group.status()).oldestDeletionMs).toBe(clock.now() - firstAt);
+    clinic.broken = "";
     await group.sync();
     expect((await group.status()).oldestDeletionMs).toBeUndefined();
   },
 );
+
+test("deletions that keep coming, and are applied, do not look like an old one", async () => {
+  const clinic = await setUpClinic();
+  const { group, clock, requestDeletion } = clinic;
+  await requestDeletion();
+  clock.advance(10 * MINUTE);
+  const stopping = new AbortController();
+  clinic.onSend = () => requestDeletion().then(() => stopping.abort());
+  await group.sync({ signal: stopping.signal });
+  expect((await group.status()).oldestDeletionMs).toBeLessThan(MINUTE);
+});
+
+test.for(["unread", "refused before"])("remove first applies a deletion request that is %s", async (how) => {
+  const clinic = await setUpClinic();
+  const { simulator, group, clock, types, requestDeletion } = clinic;
+  await group.sync();
+  await requestDeletion();
+  if (how === "refused before") {
+    clinic.broken = "send";
+    await group.sync();
+    await expect(group.remove({ scope: "clinic" })).rejects.toMatchObject({ code: "change_refused" });
+    clinic.broken = "";
+    clock.advance(MINUTE);
+  }
+  const requests = simulator.requestCount();
+  await group.remove({ scope: "clinic" });
+  expect([types, simulator.requestCount()]).toEqual([["deletion_requested"], requests]);
+});
+
+test("a large source that is checked as fast as its limit allows is not stale, until it stops", async () => {
+  const { simulator, group, clock } = await setUpClinic({ requestsPerMinute: 20 });
+  for (let count = 0; count < 40; count++) simulator.grantConsent();
+  const runFor = async (ms, afterEach = async () => {}) => {
+    for (const endAt = clock.now() + ms; clock.now() < endAt; await afterEach())
+      clock.advance(Math.max(0, (await group.sync()).nextDueAt - clock.now()));
+  };
+  await runFor(90 * MINUTE);
+  await runFor(8 * 60 * MINUTE, async () => expect((await group.status()).stale).toEqual([]));
+  const { lastCompleteAt } = await group.statusOf({ scope: "clinic", id: "all" });
+  expect(clock.now() - lastCompleteAt).toBeGreaterThan(60 * MINUTE);
+  clock.advance(30 * MINUTE);
+  expect((await group.status()).stale).toEqual([{ scope: "clinic", id: "all", lastCompleteAt }]);
+});
 
 test("a new member does not hide how long the others have been due", async () => {
   const { group, clock } = setUp(["old", "new"]);

@@ -4,12 +4,12 @@ import { reporter } from "../../errors/report";
 import { refuseUnknownOptions } from "../../options/names";
 import { assertOption, nonBlank, wholeNumber } from "../../options/values";
 import type { StateWrite } from "../../store/contract";
-import { sleep, withTimeLimit } from "../../time/clock";
+import { sleep, unlessAborted, withTimeLimit } from "../../time/clock";
 import { isUrgent } from "../admission";
 import { assertSource, DEFAULT_BUDGET_MS, type Settings, SHARED_OPTIONS, sharedSettings } from "../settings";
 import type { MirrorSource } from "../source";
 import { readStatus } from "../status";
-import { type Target, withLastArgument } from "../target";
+import { type Target, timedOut, withLastArgument } from "../target";
 import { wakeWrites } from "../wakes";
 import { Directory, type Membership } from "./directory";
 import { Dispatcher, type DispatchOptions } from "./dispatcher";
@@ -18,6 +18,8 @@ import type { MirrorGroup, MirrorGroupOptions, MirrorMember } from "./types";
 
 const DEFAULT_POLL_MS = 1000;
 const RETRY_REMOVAL_MS = 100;
+/** A `source` that hung would keep its member's lease, and one of the replica's places. */
+const SOURCE_LIMIT_MS = 10_000;
 
 function checked(owner: string, member: MirrorMember): MirrorMember {
   refuseUnknownOptions(owner, member, { scope: true, id: true });
@@ -62,7 +64,12 @@ export function createMirrorGroup<Change, Event, Tx>(
   const dispatchers = new Set<Dispatcher>();
 
   async function sourceOf(member: MirrorMember): Promise<MirrorSource<Change, Event>> {
-    const source = await options.source({ ...member });
+    const source = await withTimeLimit(
+      SOURCE_LIMIT_MS,
+      undefined,
+      async (signal) => unlessAborted(options.source({ ...member }), signal),
+      timedOut("`source`", SOURCE_LIMIT_MS),
+    );
     assertSource(source, "What `source` gives");
     return source;
   }
@@ -113,22 +120,29 @@ export function createMirrorGroup<Change, Event, Tx>(
 
     async remove(target) {
       refuseUnknownOptions("remove", target, { scope: true, id: true, deleteRows: true });
-      const { deleteRows = false } = target;
+      const { deleteRows } = target;
       const scope = nonBlank("scope", target.scope);
       // An id that is `undefined` by mistake must not offboard the whole tenant.
       const id = "id" in target ? nonBlank("id", target.id) : undefined;
-      assertOption(typeof deleteRows === "boolean", "`deleteRows` must be `true` or `false`.");
+      assertOption(typeof (deleteRows ?? false) === "boolean", "`deleteRows` must be `true` or `false`.");
       let leaving: MirrorMember[];
       for (;;) {
         const found = (await directory.members(scope)).filter(
           ({ member }) => id === undefined || member.id === id,
         );
         leaving = found.map(({ member }) => member);
-        const value = encodeValue({ leaving: { deleteRows } } satisfies Membership);
-        const writes = found.flatMap(({ member, entry }) => [
-          { key: entry.key, value, expect: entry.value },
-          directory.wakeWrite(member, "deletion", now()),
-        ]);
+        const writes: StateWrite[] = [];
+        for (const { member, membership, entry } of found) {
+          const how = { deleteRows: deleteRows ?? membership.leaving?.deleteRows ?? false };
+          writes.push(
+            {
+              key: entry.key,
+              value: encodeValue({ leaving: how } satisfies Membership),
+              expect: entry.value,
+            },
+            await directory.wakeWrite(member, "deletion", now()),
+          );
+        }
         if (writes.length === 0 || (await store.writeState(writes))) break;
       }
       for (const member of leaving) members.poke(member);
@@ -153,7 +167,7 @@ export function createMirrorGroup<Change, Event, Tx>(
               // So that nothing is left behind for a member that is removed meanwhile.
               { ...entry, expect: entry.value },
               ...wakeWrites(directory.layoutOf(member), tasks, now()),
-              directory.wakeWrite(member, urgent ? "deletion" : "event", now()),
+              await directory.wakeWrite(member, urgent ? "deletion" : "event", now()),
             );
           } catch (error) {
             failures.push(error);

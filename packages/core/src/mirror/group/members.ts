@@ -1,6 +1,7 @@
 import { deleteState } from "../../catch-up/state";
 import type { Report } from "../../errors/report";
 import type { Lease } from "../../idempotency/lease";
+import { assertOption } from "../../options/values";
 import type { Budget } from "../budget";
 import { isPressing } from "../due";
 import { codeAndMessage, summaryOf } from "../failures";
@@ -10,8 +11,8 @@ import { budgetFor, type Settings, type SharedSettings } from "../settings";
 import { commit, Refusal } from "../target";
 import { Turn, type TurnOptions } from "../turn";
 import { type Release, withLease } from "../with-lease";
-import { Writer } from "../writer";
 import { type Directory, nameOf, type Standing } from "./directory";
+import { applyDeletions, RowRefused, removeAllRows } from "./removal";
 import type { MirrorMember } from "./types";
 
 export type MemberTurn = Pick<TurnOptions, "signal" | "pollMs" | "eager" | "shouldGiveWay">;
@@ -19,6 +20,12 @@ export type MemberTurn = Pick<TurnOptions, "signal" | "pollMs" | "eager" | "shou
 /** A tenant that must wait longer than this on its rate limit gives up its place. */
 const PATIENCE_MS = 2000;
 const AHEAD_MS = 60_000;
+
+/** Which data it is, where that can be told without asking for the credentials. */
+function feedOf({ source }: Pick<Settings<unknown>, "source">): string | undefined {
+  const { feed } = source.identity;
+  return typeof feed === "string" ? feed : undefined;
+}
 
 /** Does one member's work under its lease, and keeps its standing in the directory true. */
 export class Members<Change> {
@@ -70,11 +77,22 @@ export class Members<Change> {
       } catch (thrown) {
         const error = thrown instanceof Refusal ? thrown.error : thrown;
         // If even this fails, the fault is the store's or the lease's, and not the member's.
-        await this.#putOff(member, release, error).catch(() => Promise.reject(error));
+        const shown = thrown instanceof RowRefused ? thrown.summary : error;
+        await this.#putOff(member, release, shown).catch(() => Promise.reject(error));
         if (how) this.#onError(member)(error);
         return { applied: 0, failure: { error } };
       }
     });
+  }
+
+  async #settingsOf(member: MirrorMember, { feed }: Standing): Promise<Settings<Change>> {
+    const settings = await this.#settingsFor(member);
+    assertOption(
+      feed === undefined || feed === feedOf(settings),
+      `\`source\` gives other data for this member than the copy was made from (${feed}). ` +
+        "Point it back, remove the member, and then add it again.",
+    );
+    return settings;
   }
 
   async #putOff(member: MirrorMember, release: Release, error: unknown): Promise<void> {
@@ -100,7 +118,10 @@ export class Members<Change> {
   ): Promise<number> {
     const { store, now, intervalMs } = this.#shared;
     const layout = this.#directory.layoutOf(member);
-    const [settings, start] = await Promise.all([this.#settingsFor(member), readPlan(store, layout)]);
+    const [settings, start] = await Promise.all([
+      this.#settingsOf(member, standing),
+      readPlan(store, layout),
+    ]);
     const { plan } = start;
     const tenant = this.#budgets.get(member.scope) ?? { budget: budgetFor(settings), users: 0 };
     let leaving = false;
@@ -133,6 +154,9 @@ export class Members<Change> {
       // Behind those that have been waiting.
       dueAt: Math.max(plan.dueAt, now()),
       completeAt: plan.shown.completeAt ?? 0,
+      behindSince: plan.shown.onPaceAt ?? plan.shown.completeAt ?? 0,
+      // A member whose first id was wrong can still be put right.
+      feed: standing.feed ?? (writer.applied > 0 ? feedOf(settings) : undefined),
       deletionAt: writer.queue.oldestUrgentAt,
       isPressing: [...writer.queue.all()].some(isPressing) || undefined,
       failure: first && {
@@ -155,11 +179,19 @@ export class Members<Change> {
     const { store } = this.#shared;
     const layout = this.#directory.layoutOf(member);
     let applied = 0;
-    if (deleteRows && (await store.listState(layout.rows, "", 1)).length > 0) {
-      const [settings, { plan }] = await Promise.all([this.#settingsFor(member), readPlan(store, layout)]);
-      const writer = new Writer(settings, layout, lease, plan, { onError() {}, isRunning: () => false });
-      applied = await writer.removeAllRows();
-    }
+    const holdsAny = async (prefix: string): Promise<boolean> =>
+      (await store.listState(prefix, "", 1)).length > 0;
+    // `source` is called only if there is work, since the tenant's account may be gone.
+    const { plan } = await readPlan(store, layout);
+    if (plan.oldestDeletionAt !== undefined || (await holdsAny(layout.allWakes)))
+      applied += await applyDeletions(
+        await this.#settingsOf(member, standing),
+        layout,
+        lease,
+        this.#onError(member),
+      );
+    if (deleteRows && (await holdsAny(layout.rows)))
+      applied += await removeAllRows(await this.#settingsOf(member, standing), layout, lease);
     await erase(store, layout, lease);
     await commit(lease, this.#directory.leaveWrites(member, standing));
     if (!(await this.#directory.hasMembers(member.scope))) await deleteState(store, layout.budget);

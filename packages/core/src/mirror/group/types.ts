@@ -12,7 +12,7 @@ export interface MirrorMember {
 /** The options of {@link createMirrorGroup}. */
 export type MirrorGroupOptions<Change, Event, Tx> = SharedMirrorOptions<Tx> &
   MirrorTarget<Change, Tx, [member: MirrorMember]> & {
-    /** Gives a member's source. It is called for each turn and each of the tenant's events, so keep it cheap. */
+    /** Gives a member's source. It is called for each turn and each of the tenant's events, so keep it cheap. It has ten seconds. */
     source: (member: MirrorMember) => MirrorSource<Change, Event> | Promise<MirrorSource<Change, Event>>;
     /** How many members a replica reads at once. Events and deletions have places of their own. Default: 8. */
     concurrency?: number;
@@ -20,7 +20,10 @@ export type MirrorGroupOptions<Change, Event, Tx> = SharedMirrorOptions<Tx> &
 
 /** The members that need attention, each list cut to the `limit`. */
 export interface MirrorGroupStatus {
-  /** Those that have not been complete within `staleAfterMs`, stalest first. A first load has no `lastCompleteAt`. */
+  /**
+   * Those that are more than `staleAfterMs` behind, stalest first. The time that the rate limit needs for a check of
+   * a large source does not count. A first load has no `lastCompleteAt`.
+   */
   stale: (MirrorMember & { lastCompleteAt: Date | undefined })[];
   /** Those in which something is failing, with the first such thing's error. */
   failing: (MirrorMember & { code: string; message: string; since: Date })[];
@@ -35,15 +38,15 @@ export interface MirrorGroup<Event> {
   /** Stores a member, whose first load is then due. Adding one twice does nothing. */
   add(member: MirrorMember): Promise<void>;
   /**
-   * Offboards a source, or all of a tenant's, and leaves nothing of it in the store. If it rejects or is
-   * interrupted, `run` or `sync` finishes the job.
+   * Offboards a source, or all of a tenant's. It applies the deletion requests that are waiting, and leaves nothing
+   * of it in the store. If it rejects or is interrupted, `run` or `sync` finishes the job.
    */
   remove(target: {
     /** The tenant. */
     scope: string;
     /** The source. Default: all of the tenant's. */
     id?: string;
-    /** First passes a delete for each row that the copy holds. Default: `false`. */
+    /** First passes a delete for each row that the copy holds. Default: `false`, or as in an unfinished removal. */
     deleteRows?: boolean;
   }): Promise<void>;
   /** Records durably that an event needs a read, for those of the tenant's sources that it concerns. */
