@@ -70,7 +70,7 @@ async function pglite(wrap, execute) {
   return {
     open: () => postgresStore(wrap(pgliteDatabase), { schema }),
     table: {
-      insert: (tx, id) => execute(tx, insertInto(schema, id)),
+      insert: async (tx, id) => execute(tx, insertInto(schema, id)),
       count: async (id) =>
         (await pgliteDatabase.query(`SELECT 1 FROM ${schema}.effects WHERE id = $1`, [id])).rows.length,
     },
@@ -91,7 +91,7 @@ async function postgres(url, { connect, execute } = DRIVERS.pg) {
     dump: async () =>
       (await pool.query(`SELECT key, error, encode(body, 'escape') AS body FROM ${schema}.claims`)).rows,
     table: {
-      insert: (tx, id) => execute(tx, insertInto(schema, id)),
+      insert: async (tx, id) => execute(tx, insertInto(schema, id)),
       count: async (id) => (await pool.query(`SELECT FROM ${schema}.effects WHERE id = $1`, [id])).rowCount,
     },
   };
