@@ -1,5 +1,4 @@
 import { HooksError } from "../errors/hooks-error";
-import type { Report } from "../errors/report";
 import type { OptionNames } from "../options/names";
 import { wholeNumber } from "../options/values";
 import { turnIfOverdue } from "../time/event-loop";
@@ -71,6 +70,9 @@ export type Outcome<Value> = { committed: boolean } & (
   | { failed: true; error: unknown }
 );
 
+/** Hears of an attempt's first refused `transaction`, since its handler may not await the refusal. */
+export type OnMisuse = (error: HooksError, outcome: Promise<Outcome<unknown>>) => unknown;
+
 class Context<Tx> implements AttemptContext<Tx> {
   readonly transaction: AttemptContext<Tx>["transaction"];
   readonly #attempt: AttemptContext<Tx>;
@@ -89,23 +91,24 @@ class Context<Tx> implements AttemptContext<Tx> {
 export class Attempt<Tx, Value> {
   readonly outcome: Promise<Outcome<Value>>;
   readonly #leases: readonly Lease[];
-  readonly #report: Report;
+  readonly #onMisuse: OnMisuse;
   readonly #retentionMs: number;
   readonly #timer: ReturnType<typeof setTimeout>;
   #resolve!: (outcome: Outcome<Value>) => void;
   #controller: AbortController | undefined;
   #transacting: Promise<unknown> | undefined;
+  #misuse: HooksError | undefined;
   #committed = false;
   #over = false;
 
   constructor(
     leases: readonly Lease[],
     limits: ClaimLimits,
-    report: Report,
+    onMisuse: OnMisuse,
     run: (attempt: Attempt<Tx, Value>) => Value | Promise<Value>,
   ) {
     this.#leases = leases;
-    this.#report = report;
+    this.#onMisuse = onMisuse;
     this.#retentionMs = limits.retentionMs;
     this.outcome = new Promise((resolve) => {
       this.#resolve = resolve;
@@ -137,22 +140,28 @@ export class Attempt<Tx, Value> {
     const isFirst = !this.#over && !this.#transacting;
     const committing = isFirst
       ? this.#commit(run)
-      : Promise.reject(this.#controller?.signal.reason ?? this.#misuse());
+      : Promise.reject(this.#controller?.signal.reason ?? this.#refuse());
     if (isFirst) this.#transacting = committing;
     // Each of these failures is reported, also where the handler forgot to await.
     committing.catch(() => {});
     return committing;
   };
 
-  #misuse(): HooksError {
+  #refuse(): HooksError {
+    if (this.#misuse) return this.#misuse;
     const message =
       "`transaction` was called twice, or after the handler ended. Call it once, last, and await it.";
-    const error = new HooksError("transaction_misused", message);
-    this.#report(error, { kind: "handler" });
-    return error;
+    this.#misuse = new HooksError("transaction_misused", message);
+    this.#onMisuse(this.#misuse, this.outcome);
+    return this.#misuse;
   }
 
   async #commit<Result>(run: (tx: Tx) => Result): Promise<Awaited<Result>> {
+    if (this.#leases.length > 1) {
+      // A handler that starts one for each event has shown it by now, and the first must not complete them all.
+      await undefined;
+      if (this.#misuse) throw this.#misuse;
+    }
     const result = await Lease.transaction(
       this.#leases,
       run,

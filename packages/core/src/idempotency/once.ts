@@ -37,7 +37,8 @@ export async function attemptOnce<Tx, Value>(
     const message = "Another attempt holds this key and may yet fail. Try again when it has ended.";
     throw new HooksError("in_progress", message, { status: 503 });
   }
-  const outcome = await new Attempt([lease], limits, report, run).outcome;
+  const onMisuse = (error: HooksError): void => report(error, { kind: "handler" });
+  const outcome = await new Attempt([lease], limits, onMisuse, run).outcome;
   if (outcome.committed) return outcome;
   if (outcome.failed) {
     await lease.end({ to: "pending", afterMs: 0 }).catch((error) => report(error, { kind: "store" }));

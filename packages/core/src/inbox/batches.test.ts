@@ -1,5 +1,5 @@
-import { setTimeout as sleep } from "node:timers/promises";
-import { expect, test, vi } from "vitest";
+import { setTimeout as sleep, setImmediate as turn } from "node:timers/promises";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { deliver, errorLog, gate, startWorker, until, webhooks } from "../../test/support/provider";
 import { onStores, TRANSACTIONAL, VARIANTS } from "../../test/support/stores";
 import { createInbox, inBatches, memoryStore } from "..";
@@ -19,7 +19,7 @@ function insertAll(table, tx, [id, ...rest], last) {
   if (id === undefined) return last();
   const inserting = table.insert(tx, id);
   const next = () => insertAll(table, tx, rest, last);
-  return inserting instanceof Promise ? inserting.then(next) : next();
+  return inserting?.then ? inserting.then(next) : next();
 }
 
 onStores([...TRANSACTIONAL, ...VARIANTS], (create, kind) => {
@@ -40,7 +40,7 @@ onStores([...TRANSACTIONAL, ...VARIANTS], (create, kind) => {
     );
     expect(result).toEqual({ handled: 19, failed: 1, more: false });
     expect([calls[0].length, new Set(calls.flat())]).toEqual([20, new Set([1])]);
-    expect(calls.length).toBeLessThanOrEqual(11);
+    expect(calls.length).toBeLessThanOrEqual(12);
     expect(log.entries).toMatchObject([
       { kind: "handler", eventId: "e7" },
       { kind: "dead_letter", eventId: "e7" },
@@ -111,6 +111,27 @@ onStores(TRANSACTIONAL, (create) => {
     expect(await inbox.status()).toMatchObject({ pending: 0, running: 0, dead: 0 });
   });
 
+  test.for(["e0", "e37"])("drains that each end with their first failure still get past %s", async (bad) => {
+    const { open } = await create();
+    const options = { maxAttempts: 2, backoffMs: () => 0, key: (event) => event.key };
+    const { inbox } = setUp(open(), options);
+    for (const n of range(40)) await deliver(inbox, { id: `e${n}`, key: n % 2 ? "odd" : undefined });
+    const handled = [];
+    for (const _ of range(8)) {
+      const stop = new AbortController();
+      const handler = inBatches((deliveries) => {
+        if (!idsOf(deliveries).includes(bad)) return handled.push(...deliveries);
+        stop.abort();
+        throw new Error("slow to fail");
+      });
+      await setUp(open(), options).inbox.drain(handler, { signal: stop.signal, concurrency: 1 });
+    }
+    expect(handled.map(({ attempt }) => attempt)).toEqual(Array(39).fill(1));
+    const odd = handled.filter(({ event }) => event.key).map(({ event }) => Number(event.id.slice(1)));
+    expect(odd).toEqual(odd.toSorted((a, b) => a - b));
+    expect(await inbox.inspect(bad)).toMatchObject({ status: "dead", attempts: 2 });
+  });
+
   test("a quiet tenant's event starts with the next free handlers, behind another's backlog", async () => {
     const { inbox } = setUp((await create()).open(), { scope: ({ url }) => url.pathname });
     await Promise.all(
@@ -137,7 +158,7 @@ onStores(TRANSACTIONAL, (create) => {
   });
 });
 
-test("a batch that fails though its halves do not is still reported", async () => {
+test("a batch that fails though its parts do not is still reported", async () => {
   const { inbox, log } = setUp(memoryStore());
   await fill(inbox, 8);
   const result = await inbox.drain(
@@ -157,21 +178,115 @@ test("stopping while a batch is narrowed down gives the untried events back, att
     ),
   );
   await stopped.opened;
-  const handle = vi.fn();
-  await inbox.drain(inBatches(handle));
-  expect(handle.mock.calls[0][0].map(({ attempt }) => attempt)).toEqual([1, 1, 1, 1]);
+  const attempts = [];
+  await inbox.drain(inBatches((deliveries) => attempts.push(...deliveries.map(({ attempt }) => attempt))));
+  expect(attempts).toEqual(Array(7).fill(1));
 });
 
+/** Runs `task` on a clock that moves only when nothing else can. */
+async function onVirtualTime(task) {
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout", "Date", "performance"] });
+  onTestFinished(() => void vi.useRealTimers());
+  let isOver = false;
+  const running = task().finally(() => (isOver = true));
+  running.catch(() => {});
+  while (!isOver) {
+    for (const _ of range(50)) await turn();
+    vi.advanceTimersByTime(100);
+  }
+  return running;
+}
+
 test("an event that hangs its batch past every drain's budget does not hold up the others for good", async () => {
-  const { inbox } = setUp(memoryStore(), { maxAttempts: 3 });
+  const { inbox } = setUp(memoryStore(), { maxAttempts: 3, backoffMs: () => 0 });
   await fill(inbox, 6);
   const handled = [];
   const handler = inBatches((deliveries) =>
     idsOf(deliveries).includes("e2") ? gate().opened : handled.push(...idsOf(deliveries)),
   );
-  for (const _ of range(6)) await inbox.drain(handler, { budgetMs: 100 });
+  await onVirtualTime(async () => {
+    for (const _ of range(6)) await inbox.drain(handler, { budgetMs: 1000 });
+  });
   expect(handled.sort()).toEqual(["e0", "e1", "e3", "e4", "e5"]);
   expect(await inbox.inspect("e2")).toMatchObject({ status: "dead" });
+});
+
+test("a healthy batch that outlasts a drain's budget spends no attempt, and is handled in parts", async () => {
+  const { inbox } = setUp(memoryStore(), { maxAttempts: 1 });
+  await fill(inbox, 200);
+  const attempts = [];
+  const handler = inBatches(async (deliveries, { signal }) => {
+    await new Promise((resolve) => setTimeout(resolve, deliveries.length * 200));
+    if (!signal.aborted) attempts.push(...deliveries.map(({ attempt }) => attempt));
+  });
+  await onVirtualTime(async () => {
+    for (const _ of range(4)) await inbox.drain(handler);
+  });
+  expect(attempts).toEqual(Array(200).fill(1));
+});
+
+test.for([
+  ["e0", 199],
+  ["e100", 175],
+])("while %s hangs, %i of 200 go on before a second time-out, and each is reported", async ([bad, least]) => {
+  const options = { handlerTimeoutMs: 10_000, maxAttempts: 1, key: (event) => event.id };
+  const { inbox, log } = setUp(memoryStore(), options);
+  for (const n of range(200)) await deliver(inbox, { id: `e${n}` });
+  const [hangs, reportedBefore] = [[], []];
+  const handler = inBatches((deliveries, { signal }) => {
+    if (!idsOf(deliveries).includes(bad))
+      return reportedBefore.push(...deliveries.map(() => log.entries.length));
+    hangs.push(signal);
+    return gate().opened;
+  });
+  await onVirtualTime(() => inbox.drain(handler, { budgetMs: 1_000_000 }));
+  expect(reportedBefore.filter((count) => count === 1).length).toBeGreaterThanOrEqual(least);
+  expect(log.codes()).toEqual([...hangs.map(() => "handler_timeout"), "dead_letter"]);
+  expect(reportedBefore).toHaveLength(199);
+});
+
+test("an event that follows a hanging one of its key waits for it", async () => {
+  const options = { handlerTimeoutMs: 10_000, maxAttempts: 1, key: (event) => event.key };
+  const { inbox } = setUp(memoryStore(), options);
+  for (const n of range(6)) await deliver(inbox, { id: `e${n}`, key: `k${n % 2}` });
+  const seen = [];
+  const handler = inBatches((deliveries, { signal }) => {
+    if (!idsOf(deliveries).includes("e0")) return seen.push(...idsOf(deliveries));
+    signal.addEventListener("abort", () => seen.push("time-out"));
+    return gate().opened;
+  });
+  await onVirtualTime(() => inbox.drain(handler, { budgetMs: 1_000_000 }));
+  expect(seen).toEqual(["time-out", "e1", "e3", "e5", "time-out", "e2", "e4"]);
+});
+
+test("a `transaction` for each event in turn is reported with the events that it cost, and costs no more", async () => {
+  const { inbox, log } = setUp(memoryStore());
+  await fill(inbox, 9);
+  const written = [];
+  const handler = inBatches(
+    async (deliveries, { transaction }) => {
+      for (const { event } of deliveries) await transaction(() => written.push(event.id));
+    },
+    { size: 3 },
+  );
+  await inbox.drain(handler, { concurrency: 1 });
+  const { code, message, details } = log.entries[0].error;
+  expect([code, message]).toEqual(["transaction_misused", expect.stringMatching(/all 3 .*"e0", "e1", "e2"/)]);
+  expect(details.events).toEqual([{ id: "e0" }, { id: "e1" }, { id: "e2" }]);
+  expect(written).toEqual(["e0", "e3", "e4", "e5", "e6", "e7", "e8"]);
+});
+
+test("a `transaction` for each event at once loses nothing", async () => {
+  const { inbox, log } = setUp(memoryStore());
+  await fill(inbox, 20);
+  const written = [];
+  await inbox.drain(
+    inBatches((deliveries, { transaction }) =>
+      Promise.all(deliveries.map(({ event }) => transaction(() => written.push(event.id)))),
+    ),
+  );
+  expect(written).toEqual(range(20).map((n) => `e${n}`));
+  expect(new Set(log.codes())).toEqual(new Set(["transaction_misused"]));
 });
 
 test.each([

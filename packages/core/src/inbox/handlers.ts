@@ -43,7 +43,8 @@ export interface BatchOptions {
 /**
  * Handles many events in one call and one `transaction`, whose completions commit together. A batch is what is
  * due now, so a lone event waits for nothing. It can hold several tenants' events, and several of one `key`,
- * oldest first. If it fails, its halves are tried in turn, and only an event that fails alone spends an attempt.
+ * oldest first. If it fails, it is tried in smaller parts, and only an event that fails alone spends an attempt.
+ * Call `transaction` once for the whole batch: the first call completes every event.
  *
  * @example
  * ```ts

@@ -5,6 +5,7 @@ import type { EventEdit, EventQuery, StoredEvent } from "../store/contract";
 import { encodeKey } from "../store/keys";
 import type { WebhookEvent } from "../verify/webhooks";
 import { Purge } from "./purge";
+import { PurgeLog } from "./purge-log";
 import { identify, type Queue } from "./queue";
 
 /** An event whose body the inbox still holds. */
@@ -66,8 +67,9 @@ export interface InboxControls<Event> {
   discard(event: EventRef): Promise<boolean>;
   /**
    * Erases the bodies of a subject's events, and the errors that mention it, in one scope or in all, and gives
-   * the number of bodies. Those events are never handled. A deletion request keeps its body until it is handled,
-   * and when its handler calls this, events that happened after the request are left to be handled.
+   * the number of bodies. No handler starts on those events in this process, and no `transaction` commits for
+   * them in any. A deletion request keeps its body until it is handled, and when its handler calls this, events
+   * that happened after the request are left to be handled.
    */
   purge(target: { subject: string; scope?: string }): Promise<number>;
 }
@@ -150,6 +152,7 @@ export function inboxControls<Event extends WebhookEvent, Tx>(
           if (action) keys[action].push(stored.key);
         }
         purged += await edit(keys.purge, { action: "purge", retentionMs }, "purged");
+        if (keys.purge.length > 0) PurgeLog.add(keys.purge);
         await edit(keys.erase_error, { action: "erase_error" });
       }
       return purged;

@@ -125,6 +125,7 @@ export function createInbox<Event extends WebhookEvent, Tx>(
     webhooks,
     retries: new Retries(options, webhooks.retryPolicy.windowMs, settings.report),
     deletionRequests: new Set(),
+    isBatchingUnsafe: false,
   };
   const workers = new Map<Worker<Event, Tx>, Promise<void>>();
   let closed = false;

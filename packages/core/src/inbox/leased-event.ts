@@ -6,6 +6,7 @@ import { reportIfUnrecognized } from "../receive/unrecognized";
 import type { TakenEvent } from "../store/contract";
 import type { WebhookEvent } from "../verify/webhooks";
 import type { BatchDelivery } from "./handlers";
+import type { PurgeLog } from "./purge-log";
 import { identify, type Queue } from "./queue";
 import { storedError } from "./retries";
 
@@ -13,16 +14,23 @@ import { storedError } from "./retries";
 export class LeasedEvent<Event extends WebhookEvent> {
   readonly taken: TakenEvent;
   readonly lease: Lease;
+  /** What this process has purged since the event was asked for. */
+  readonly purges: PurgeLog;
   readonly identity: { eventId: string; scope: string | undefined };
   readonly #queue: Queue<Event, unknown>;
   /** Known once the body has been read. */
   #type: string | undefined;
 
-  constructor(queue: Queue<Event, unknown>, taken: TakenEvent, lease: Lease) {
+  constructor(queue: Queue<Event, unknown>, taken: TakenEvent, lease: Lease, purges: PurgeLog) {
     this.#queue = queue;
     this.taken = taken;
     this.lease = lease;
+    this.purges = purges;
     this.identity = identify(taken.key);
+  }
+
+  get isPurged(): boolean {
+    return this.purges.has(this.taken.key);
   }
 
   /** Reads the body afresh for each call of a handler, which may have changed the last copy. */
@@ -56,14 +64,9 @@ export class LeasedEvent<Event extends WebhookEvent> {
     });
   }
 
-  /** Its handler never started, so it keeps the attempt and its place in line. */
-  handBack(): Promise<unknown> {
-    return this.#end({ to: "pending", afterMs: 0, unstarted: true });
-  }
-
-  /** Ends the lease as a crash would, for when there is no time to find out which event is to blame. */
-  lapse(): Promise<unknown> {
-    return this.#end({ to: "running", afterMs: 0 });
+  /** It has not failed on its own, so it keeps the attempt and its place in line. */
+  handBack({ fromFailedBatch = false } = {}): Promise<unknown> {
+    return this.#end({ to: "pending", afterMs: 0, unstarted: true, fromFailedBatch });
   }
 
   giveUp(): Promise<unknown> {

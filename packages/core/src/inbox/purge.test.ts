@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { deliver, webhooks } from "../../test/support/provider";
+import { deliver, errorLog, gate, webhooks } from "../../test/support/provider";
 import { onStores, TRANSACTIONAL } from "../../test/support/stores";
-import { createInbox } from "..";
+import { createInbox, inBatches } from "..";
 
 const on = (day) => `2027-01-0${day}T00:00:00Z`;
 
@@ -31,6 +31,48 @@ onStores(TRANSACTIONAL, (create) => {
       expect(handled).toEqual(["request", "consents again"]);
     },
   );
+
+  test("what a worker took ahead is not handled, whichever inbox of the process purged it", async () => {
+    const { open } = await create();
+    const log = errorLog();
+    const store = open();
+    const [taken, purged] = [gate(), gate()];
+    async function take(request) {
+      const events = await store.take(request);
+      taken.open();
+      await purged.opened;
+      return events;
+    }
+    const inbox = createInbox({ webhooks: webhooks(), store: { ...store, take }, onError: log.onError });
+    for (const n of [1, 2]) await deliver(inbox, { id: `e${n}`, subject: `u_${n}` });
+    const handled = [];
+    const draining = inbox.drain(({ id }) => handled.push(id));
+    await taken.opened;
+    expect(await inbox.discard("e1")).toBe(false);
+    purged.open(await createInbox({ webhooks: webhooks(), store: open() }).purge({ subject: "u_1" }));
+    expect([await draining, handled, log.codes()]).toEqual([
+      { handled: 1, failed: 0, more: false },
+      ["e2"],
+      [],
+    ]);
+  });
+
+  test.for(["this process", "another"])("a batch goes on without an event that %s purged", async (who) => {
+    const store = (await create()).open();
+    const inbox = createInbox({ webhooks: webhooks(), store, onError() {} });
+    for (let n = 0; n < 8; n++) await deliver(inbox, { id: `e${n}`, subject: `u_${n}` });
+    const calls = [];
+    const result = await inbox.drain(
+      inBatches(async (deliveries, { transaction }) => {
+        calls.push(deliveries.map(({ event }) => event.id));
+        if (who === "this process") await inbox.purge({ subject: "u_1" });
+        else await store.editEvents(["acme//e1/"], { action: "purge", retentionMs: 60_000 });
+        await transaction(() => {});
+      }),
+    );
+    expect(calls.slice(1).flat()).toEqual(["e0", "e2", "e3", "e4", "e5", "e6", "e7"]);
+    expect(result).toEqual({ handled: 7, failed: 0, more: false });
+  });
 
   test("another patient's request spares nothing", async () => {
     const inbox = await inboxWith([

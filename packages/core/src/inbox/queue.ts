@@ -14,6 +14,8 @@ export interface Queue<Event extends WebhookEvent, Tx> extends EndpointSettings 
   retries: Retries;
   /** Those whose handlers are running in this process. */
   deletionRequests: Set<DeletionRequest>;
+  /** A handler has lost writes by treating a batch as one event. */
+  isBatchingUnsafe: boolean;
 }
 
 export function identify(key: string): { eventId: string; scope: string | undefined } {

@@ -26,6 +26,9 @@ export interface RetryOptions {
 
 const defaultBackoffMs = (attempt: number): number => doubling(attempt, 1000, 3_600_000);
 
+/** A lease that really lapsed spent an attempt. The lapse that marks an event of a failed batch did not. */
+const crashesOf = ({ attempts, lapses }: TakenEvent): number => Math.min(lapses, attempts - 1);
+
 export class Retries {
   readonly #backoffMs: (attempt: number) => number;
   readonly #maxAttempts: number;
@@ -61,12 +64,13 @@ export class Retries {
   }
 
   /** It may be what kills its process. Running it alone keeps the blame off its neighbours. */
-  isSuspect({ attempts, lapses }: TakenEvent): boolean {
-    return lapses >= 2 || (lapses === 1 && attempts >= this.#maxAttempts);
+  isSuspect(event: TakenEvent): boolean {
+    const crashes = crashesOf(event);
+    return crashes >= 2 || (crashes === 1 && event.attempts >= this.#maxAttempts);
   }
 
   /** Its last attempt lapsed, and it ran that one alone. */
-  isSpent({ attempts, lapses }: TakenEvent): boolean {
-    return lapses >= 2 && attempts > this.#maxAttempts;
+  isSpent(event: TakenEvent): boolean {
+    return crashesOf(event) >= 2 && event.attempts > this.#maxAttempts;
   }
 }

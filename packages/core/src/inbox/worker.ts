@@ -8,6 +8,7 @@ import { HAND_BACK_AFTER_MS, HandlerPool } from "./handler-pool";
 import type { AnyHandler } from "./handlers";
 import { Batches, type Intake, Lookahead } from "./intake";
 import { LeasedEvent } from "./leased-event";
+import { PurgeLog } from "./purge-log";
 import { runAlone } from "./quarantine";
 import type { Queue } from "./queue";
 
@@ -105,10 +106,12 @@ export class Worker<Event extends WebhookEvent, Tx> {
     const { leaseMs } = limits;
     const token = crypto.randomUUID();
     const askedAt = Date.now();
+    const purges = PurgeLog.fromNow();
     const taken = await store.take({ queue: id, token, leaseMs, limit, perKey: this.#intake.perKey });
     this.#intake.recordTake?.(Date.now() - askedAt);
     const events = taken.map(
-      (event) => new LeasedEvent(this.#queue, event, new Lease(store, event.key, token, leaseMs, askedAt)),
+      (event) =>
+        new LeasedEvent(this.#queue, event, new Lease(store, event.key, token, leaseMs, askedAt), purges),
     );
     return { events, isFull: taken.length === limit || taken.more === true };
   }

@@ -30,6 +30,8 @@ export interface Settlement {
   keepBody?: boolean;
   /** Inbox only. With `pending`, gives back the attempt and the place in line: the handler never started. */
   unstarted?: boolean;
+  /** Inbox only. With `unstarted`, raises `lapses` to 1 if it is 0, so that the next holder splits its batch. */
+  fromFailedBatch?: boolean;
 }
 
 /** One write to keyed state. */

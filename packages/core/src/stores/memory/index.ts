@@ -52,7 +52,8 @@ export function memoryStore(
     return rows.get(key) as Row;
   }
 
-  function settle({ key, token, to, afterMs, error, keepBody, unstarted }: Settlement): boolean {
+  function settle(settlement: Settlement): boolean {
+    const { key, token, to, afterMs, error, keepBody, unstarted, fromFailedBatch } = settlement;
     const row = rows.get(key);
     if (row?.token !== token) return false;
     const { event } = row;
@@ -61,6 +62,7 @@ export function memoryStore(
       event.error = to === "done" ? null : (error ?? event.error);
       if (unstarted) event.attempts--;
       else if (to === "pending" || to === "dead") event.lapses = 0;
+      if (fromFailedBatch) event.lapses = Math.max(event.lapses, 1);
       if (to === "done" && !keepBody) hold(row, undefined);
     }
     move(

@@ -25,8 +25,8 @@ export function byKey<Item extends { key: string }>(items: readonly Item[]): Ite
   return items.toSorted((a, b) => (a.key < b.key ? -1 : 1));
 }
 
-function targetOf({ to, keepBody, unstarted }: Settlement): string {
-  if (unstarted) return "refund";
+function targetOf({ to, keepBody, unstarted, fromFailedBatch }: Settlement): string {
+  if (unstarted) return fromFailedBatch ? "split" : "refund";
   return keepBody ? "kept" : to;
 }
 

@@ -37,8 +37,12 @@ export function settle(db: Db, settlement: Settlement, now: number): boolean {
   const update = (set: string, ...values: SqliteValue[]): boolean =>
     db.run(`UPDATE hooks_claims SET ${set} WHERE key = ? AND token = ?`, ...values, key, token) > 0;
   if (to === "running") return update("due_at = ?", now + afterMs);
-  if (settlement.unstarted)
-    return update("status = 'pending', token = NULL, due_at = received_at, attempts = attempts - 1");
+  if (settlement.unstarted) {
+    return update(
+      "status = 'pending', token = NULL, due_at = received_at, attempts = attempts - 1, lapses = max(lapses, ?)",
+      settlement.fromFailedBatch ? 1 : 0,
+    );
+  }
   if (to !== "done") {
     return update(
       "status = ?, token = NULL, due_at = ?, error = coalesce(?, error), lapses = 0",

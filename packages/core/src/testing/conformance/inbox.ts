@@ -135,6 +135,21 @@ export const inboxChecks: Checks<Inbox> = {
     );
   },
 
+  async "an event of a failed batch keeps its attempt, and has one lapse from then on"(fixture) {
+    const { store, key } = fixture;
+    const { put, take } = queueOf(fixture);
+    await put("a");
+    await take("t");
+    for (const fromFailedBatch of [true, true, false]) {
+      await settle(store, key("a"), "t", "pending", { unstarted: true, fromFailedBatch });
+      same(
+        (await take("t")).map(({ attempts, lapses }) => [attempts, lapses]),
+        [[1, 1]],
+        "attempts and lapses",
+      );
+    }
+  },
+
   async "a retry waits, and a refund restores the attempt and the place in line"(fixture) {
     const { store, key } = fixture;
     const { put, take, find, names } = queueOf(fixture);

@@ -29,18 +29,18 @@ BEGIN
 END $$;
 
 -- Gives the positions, from 1, of the settlements whose token no longer held. 'kept' is 'done' with the
--- body left in place, and 'refund' is 'pending' as if the attempt had not been made.
+-- body left in place, 'refund' is 'pending' as if the attempt had not been made, and 'split' is 'refund' with a lapse.
 CREATE OR REPLACE FUNCTION ${s}.settle(spaced_keys text, kinds int[], tokens text[], targets text[], after_ms float8[], errors text[])
 ${header("int[]", "nestloop", "mergejoin")} AS $$
 DECLARE moment timestamptz := clock_timestamp(); keys text[] := string_to_array(spaced_keys, ' '); held int[];
 BEGIN
   WITH settled AS (
     UPDATE ${s}.claims c SET
-      status = CASE r.target WHEN 'kept' THEN 'done' WHEN 'refund' THEN 'pending' ELSE r.target END,
+      status = CASE WHEN r.target = 'kept' THEN 'done' WHEN r.target IN ('refund', 'split') THEN 'pending' ELSE r.target END,
       token = CASE WHEN r.target = 'running' THEN c.token END,
-      due_at = CASE WHEN r.target = 'refund' THEN c.received_at ELSE ${after("r.ms")} END,
-      attempts = c.attempts - (r.target = 'refund')::int,
-      lapses = CASE WHEN r.target IN ('pending', 'dead') THEN 0 ELSE c.lapses END,
+      due_at = CASE WHEN r.target IN ('refund', 'split') THEN c.received_at ELSE ${after("r.ms")} END,
+      attempts = c.attempts - (r.target IN ('refund', 'split'))::int,
+      lapses = CASE WHEN r.target IN ('pending', 'dead') THEN 0 WHEN r.target = 'split' THEN greatest(c.lapses, 1) ELSE c.lapses END,
       error = CASE WHEN r.target NOT IN ('done', 'kept') THEN coalesce(r.error, c.error) END,
       order_key = CASE WHEN r.target <> 'done' THEN c.order_key END,
       trace = CASE WHEN r.target <> 'done' THEN c.trace END,
