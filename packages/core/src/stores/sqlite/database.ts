@@ -26,8 +26,8 @@ export class Database<Tx> {
     return this.#whenFree(() => task(this.#now()));
   }
 
-  write<T>(task: (now: number) => T): Promise<T> {
-    return this.read(() => this.driver.transaction(() => task(this.#now())));
+  write<T>(task: (now: number) => T, tables: "own" | "any" = "own"): Promise<T> {
+    return this.read(() => this.driver.transaction(() => task(this.#now()), tables));
   }
 
   async #whenFree<T>(task: () => T): Promise<T> {

@@ -19,8 +19,12 @@ export interface SqliteDriver<Tx> {
   /**
    * Runs `task` in a durable transaction, or within one in a savepoint, and rolls back if it throws. If the
    * database is locked it throws at once, and is called again later.
+   *
+   * @param tables - `own` if the task uses only the store's tables, which exist by then. It may be ignored.
    */
-  transaction<T>(task: () => T): T;
+  transaction<T>(task: () => T, tables?: "own" | "any"): T;
+  /** Whether a transaction is open. Without it, `tx` cannot refuse writes after a callback's own rollback. */
+  isInTransaction?(): boolean;
 }
 
 export const SUPPORTED_CLIENTS =

@@ -1,10 +1,12 @@
 import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { createClient } from "@libsql/client";
+import Database from "better-sqlite3";
 import { drizzle } from "drizzle-orm/better-sqlite3";
 import { sqliteTable, text } from "drizzle-orm/sqlite-core";
+import Libsql from "libsql";
 import mysql from "mysql2/promise";
-import { expect, test, vi } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { loadSqlite } from "../../../test/fixtures/v1/load.mjs";
 import { deliver, until, webhooks } from "../../../test/support/provider";
 import { openSqlite, scratchFile } from "../../../test/support/stores";
@@ -170,6 +172,88 @@ test.each([
   expect(db.prepare("SELECT id FROM parents").pluck().all()).toEqual(["a", "b"]);
   expect(await once(store, "k1", () => {})).toMatchObject({ ran: true });
 });
+
+/** As `node:sqlite` before Node 22.16, which does not say whether it is in a transaction. */
+function Reticent(file) {
+  const db = new Database(file);
+  return { exec: (sql) => db.exec(sql), prepare: (sql) => db.prepare(sql), close: () => db.close() };
+}
+
+describe.for([
+  ["better-sqlite3", Database],
+  ["libsql", Libsql],
+  ["a client with only `exec` and `prepare`", Reticent],
+])("on %s", ([, Client]) => {
+  test.for(["INSERT OR ROLLBACK INTO effects VALUES ('before')", "ROLLBACK", "COMMIT", " end transaction;"])(
+    "a callback that goes on after `%s` writes everything or nothing",
+    async (sql) => {
+      const db = openSqlite(scratchFile(), Client);
+      db.exec("CREATE TABLE effects (id UNIQUE)");
+      const store = sqliteStore(db);
+      for (const end of [(tx) => tx.exec(sql), (tx) => tx.prepare(sql).run()]) {
+        db.exec("DELETE FROM effects");
+        const outcome = await transact(store, crypto.randomUUID(), (tx) => {
+          const insert = tx.prepare("INSERT INTO effects VALUES (?)");
+          insert.run("before");
+          try {
+            end(tx);
+          } catch {}
+          insert.run("after");
+        }).catch((error) => error.code);
+        expect([outcome, db.prepare("SELECT id FROM effects").all().length]).toMatchObject(
+          sql.includes("ROLLBACK") ? ["transaction_misused", 0] : [{ ran: true }, 2],
+        );
+      }
+    },
+  );
+
+  test("a delivery waits for another writer without blocking, and changes no setting", async () => {
+    const file = scratchFile();
+    const [db, holder] = [openSqlite(file, Client), openSqlite(file, Client)];
+    db.exec("PRAGMA busy_timeout = 600000");
+    const inbox = inboxOn(db);
+    await inbox.status();
+    const exec = vi.spyOn(db, "exec");
+    holder.exec("BEGIN IMMEDIATE");
+    const answer = deliver(inbox, { id: "e" });
+    await until(() => expect(exec).toHaveBeenCalled());
+    holder.exec("COMMIT");
+    expect(await answer).toBe(200);
+    expect(exec.mock.calls.join()).not.toContain("PRAGMA");
+  });
+});
+
+test.for(["`tx`", "the database itself"])(
+  "an iterator that a callback leaves open on %s harms nothing",
+  async (on) => {
+    const file = scratchFile();
+    const db = openSqlite(file);
+    db.exec("CREATE TABLE effects (id); INSERT INTO effects VALUES ('a'), ('b'); PRAGMA busy_timeout = 123");
+    const store = sqliteStore(db);
+    for (const ending of ["throws", "returns"]) {
+      let rows: Iterator<unknown>;
+      const outcome = await transact(store, ending, (tx) => {
+        tx.prepare("INSERT INTO effects VALUES (?)").run(ending);
+        rows = (on === "`tx`" ? tx : db).prepare("SELECT * FROM effects").iterate();
+        rows.next();
+        if (on !== "`tx`") queueMicrotask(() => rows.return());
+        if (ending === "throws") throw new Error("boom");
+      }).catch((error) => error.message);
+      expect([outcome, db.inTransaction]).toEqual([ending === "throws" ? "boom" : { ran: true }, false]);
+      if (on === "`tx`") expect(() => rows.next()).toThrow("had ended");
+      rows.return();
+    }
+    db.exec("INSERT INTO effects VALUES ('later')");
+    expect(openSqlite(file).prepare("SELECT id FROM effects").pluck().all()).toEqual([
+      "a",
+      "b",
+      "returns",
+      "later",
+    ]);
+    expect(db.pragma("busy_timeout", { simple: true })).toBe(123);
+    for (const _ of db.prepare("SELECT 1").iterate()) expect(() => db.exec("SELECT 1")).toThrow("busy");
+  },
+);
 
 test("a handled body is gone from the file itself", async () => {
   const file = scratchFile();

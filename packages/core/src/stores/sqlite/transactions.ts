@@ -25,7 +25,7 @@ function notSynchronous(): HooksError {
 export function sqliteTransactions<Tx>(database: Database<Tx>): TransactionalStore<Tx>["transaction"] {
   type Request = TransactionRequest<Tx, unknown>;
   const { driver } = database;
-  const fence = new Fence(driver.tx);
+  const fence = new Fence(driver);
 
   function runCallback(run: Request["run"]): Verdict {
     try {
@@ -72,7 +72,7 @@ export function sqliteTransactions<Tx>(database: Database<Tx>): TransactionalSto
           );
           if (turnIfOverdue()) break;
         }
-      });
+      }, "any");
     } catch (error) {
       if (requests.length > 1 && verdicts) {
         // One of them broke the commit, as a deferred constraint does. Alone, each fails only itself.

@@ -8,6 +8,13 @@ export interface SqliteDatabase {
   prepare(sql: string): unknown;
 }
 
+/** What only some clients have. `node:sqlite` has `isTransaction` from Node 22.16. */
+interface Extras {
+  inTransaction?: boolean;
+  isTransaction?: boolean;
+  unsafeMode?(isOn: boolean): unknown;
+}
+
 interface Statement {
   run(...values: unknown[]): { changes: number | bigint };
   all(...values: unknown[]): unknown[];
@@ -24,9 +31,11 @@ export function isSqliteDatabase(client: unknown): client is SqliteDatabase {
 
 /** The application's own connection, used so that a commit survives power loss and a busy file blocks nothing. */
 export function fromDatabase<Db extends SqliteDatabase>(db: Db): SqliteDriver<Db> {
+  const client: SqliteDatabase & Extras = db;
   const statements = new Map<string, Statement>();
   let isConfigured = false;
-  let isInTransaction = false;
+  let isOpen = false;
+  let isUnsafe = false;
 
   function prepared(sql: string): Statement {
     let statement = statements.get(sql);
@@ -39,49 +48,100 @@ export function fromDatabase<Db extends SqliteDatabase>(db: Db): SqliteDriver<Db
 
   const setting = (pragma: string): number => Number(Object.values(prepared(pragma).get() as object)[0]);
 
-  function atomically<T>(begin: string, task: () => T, commit: string, rollBack: () => void): T {
-    prepared(begin).run();
+  function isInTransaction(): boolean {
+    const answer = client.inTransaction ?? client.isTransaction;
+    if (answer !== undefined) return answer;
+    try {
+      db.exec("BEGIN; ROLLBACK");
+      return false;
+    } catch {
+      return true;
+    }
+  }
+
+  /** better-sqlite3 refuses even this while an iterator is open, unless it is in unsafe mode. SQLite allows it. */
+  function end(run: () => unknown): void {
+    try {
+      run();
+    } catch (error) {
+      if (!client.unsafeMode || !/connection is busy/.test(Object(error).message)) throw error;
+      client.unsafeMode(true);
+      isUnsafe = true;
+      run();
+    }
+  }
+
+  function inSavepoint<T>(task: () => T): T {
+    prepared("SAVEPOINT hooks").run();
     try {
       const result = task();
-      prepared(commit).run();
+      end(() => prepared("RELEASE hooks").run());
       return result;
     } catch (error) {
-      rollBack();
+      end(() => db.exec("ROLLBACK TO hooks; RELEASE hooks"));
       throw error;
     }
   }
 
-  function rollBackIfOpen(): void {
+  function inTransaction<T>(begin: string, task: () => T): T {
+    prepared(begin).run();
+    isOpen = true;
     try {
-      db.exec("ROLLBACK");
-    } catch {
+      const result = task();
+      end(() => prepared("COMMIT").run());
+      return result;
+    } catch (error) {
       // Some errors roll back by themselves.
+      if (isInTransaction()) end(() => db.exec("ROLLBACK"));
+      throw error;
+    } finally {
+      isOpen = false;
     }
   }
 
-  /** The client's own waiting would block the event loop. What the application has set is put back afterwards. */
-  function outermost<T>(task: () => T): T {
-    let restore = `PRAGMA busy_timeout = ${setting("PRAGMA busy_timeout")}`;
-    db.exec("PRAGMA busy_timeout = 0");
+  /** Runs `task` with a setting changed, and then puts back what the application had. */
+  function withSetting<T>(name: string, value: number, original: number, task: () => T): T {
+    db.exec(`PRAGMA ${name} = ${value}`);
     try {
-      if (!isConfigured) {
-        // fullfsync is for macOS, where fsync alone stops at the drive's cache. secure_delete zeroes erased bodies.
-        db.exec(
-          "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON",
-        );
-        isConfigured = true;
-      }
-      const synchronous = setting("PRAGMA synchronous");
-      if (synchronous < FULL) {
-        db.exec("PRAGMA synchronous = FULL");
-        restore += `; PRAGMA synchronous = ${synchronous}`;
-      }
-      isInTransaction = true;
-      return atomically("BEGIN IMMEDIATE", task, "COMMIT", rollBackIfOpen);
+      return task();
     } finally {
-      isInTransaction = false;
-      db.exec(restore);
+      db.exec(`PRAGMA ${name} = ${original}`);
     }
+  }
+
+  function durably<T>(task: () => T): T {
+    const synchronous = setting("PRAGMA synchronous");
+    return synchronous < FULL ? withSetting("synchronous", FULL, synchronous, task) : task();
+  }
+
+  /** Locks every attached database. The client's own waiting would block the event loop, so it is turned off. */
+  function onAllTables<T>(task: () => T): T {
+    try {
+      return withSetting("busy_timeout", 0, setting("PRAGMA busy_timeout"), () => {
+        if (!isConfigured) {
+          // fullfsync is for macOS, where fsync alone stops at the drive's cache. secure_delete zeroes erased bodies.
+          db.exec(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON",
+          );
+          isConfigured = true;
+        }
+        return durably(() => inTransaction("BEGIN IMMEDIATE", task));
+      });
+    } finally {
+      if (isUnsafe) client.unsafeMode?.(false);
+      isUnsafe = false;
+    }
+  }
+
+  /** SQLite never waits for the write lock in a transaction that has read, which spares three pragmas. */
+  function onOwnTables<T>(task: () => T): T {
+    return durably(() =>
+      inTransaction("BEGIN", () => {
+        prepared("SELECT 1 FROM hooks_format WHERE 0").run();
+        prepared("UPDATE hooks_format SET version = version WHERE 0").run();
+        return task();
+      }),
+    );
   }
 
   return {
@@ -89,11 +149,10 @@ export function fromDatabase<Db extends SqliteDatabase>(db: Db): SqliteDriver<Db
     script: (sql) => void db.exec(sql),
     run: (sql, ...values) => Number(prepared(sql).run(...values).changes),
     all: (sql, ...values) => prepared(sql).all(...values),
-    transaction: (task) =>
-      isInTransaction
-        ? atomically("SAVEPOINT hooks", task, "RELEASE hooks", () =>
-            db.exec("ROLLBACK TO hooks; RELEASE hooks"),
-          )
-        : outermost(task),
+    transaction(task, tables) {
+      if (isOpen) return inSavepoint(task);
+      return tables === "own" ? onOwnTables(task) : onAllTables(task);
+    },
+    isInTransaction,
   };
 }
