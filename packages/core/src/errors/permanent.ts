@@ -1,7 +1,13 @@
 import { assertOption } from "../options/values";
-import { propertyOf } from "./hooks-error";
 
-const PERMANENT = Symbol.for("@hooks/permanent");
+const MARKED = Symbol.for("@hooks/permanent");
+
+/** The mark is not on the error, which may be frozen. Every copy of this package shares the set. */
+function markedErrors(): WeakSet<object> {
+  const shared = globalThis as { [MARKED]?: WeakSet<object> };
+  shared[MARKED] ??= new WeakSet();
+  return shared[MARKED];
+}
 
 /**
  * Marks an error so that the inbox makes its event a dead letter at once, with no retries.
@@ -17,9 +23,10 @@ const PERMANENT = Symbol.for("@hooks/permanent");
  */
 export function permanent<E extends Error>(error: E): E {
   assertOption(typeof error === "object" && error !== null, "`permanent` takes an Error.");
-  return Object.defineProperty(error, PERMANENT, { value: true });
+  markedErrors().add(error);
+  return error;
 }
 
 export function isPermanent(error: unknown): boolean {
-  return propertyOf(error, PERMANENT) === true;
+  return markedErrors().has(error as object);
 }

@@ -16,12 +16,23 @@ export interface RedactedError extends ErrorSummary {
   message?: string;
 }
 
+/** A frame ends with a place in a file, or with a word of the engine's. */
+const FRAME_END = /(\.[a-z]+:\d+:\d+|node:\S+:\d+:\d+|<anonymous>|\(native|\(index \d+)\)?$/;
+
+/** The stack repeats the message, whose lines can look like frames. So if its end is not known, there are none. */
 function stackFrames(error: unknown): string {
   const [stack, message] = [propertyOf(error, "stack"), propertyOf(error, "message")];
   if (typeof stack !== "string" || typeof message !== "string") return "";
-  // The stack repeats the message, and lines of a message can look like frames.
-  const frames = stack.replace(message, "").split("\n").slice(1);
-  return frames.filter((line) => /^\s+at .*(:\d+\)?|\))$/.test(line)).join("\n");
+  const [name] = stack.split(/[:\n]/, 1);
+  const heading = [`${name}: ${message}\n`, `${name}\n`].find((text) => stack.startsWith(text));
+  if (heading === undefined) return "";
+  const frames: string[] = [];
+  for (const line of stack.slice(heading.length).split("\n")) {
+    // What follows the frames may be a cause, with its own message.
+    if (!/^\s+at /.test(line)) break;
+    if (FRAME_END.test(line)) frames.push(line);
+  }
+  return frames.join("\n");
 }
 
 /**

@@ -19,6 +19,23 @@ test("of a handler's error the default logs the name, code and frames, and never
   expect(lines()[0]).not.toContain("private");
 });
 
+test.for([
+  ["prefixed", (error) => (error.message = `saving: ${error.message}`)],
+  ["replaced", (error) => (error.message = "saving")],
+  ["emptied", (error) => (error.message = "")],
+  ["cut to its first line", (error) => (error.message = "note:")],
+  ["repeated in a cause's stack", (error) => (error.stack += `\nCaused by: ${error.stack}`)],
+])("no line of a message that was %s passes for a frame", ([, change]) => {
+  const lines = captureLog();
+  const error = new Error(
+    "note:\n    at home (private)\n    at private 10:30:15\n\n    at private (file.js:1:1)",
+  );
+  expect(error.stack).toContain("private");
+  change(error);
+  reporter("acme")(error, { kind: "handler" });
+  expect(lines()[0]).not.toContain("private");
+});
+
 test("a flood of one kind is one line a minute, and hides no other kind", () => {
   const lines = captureLog();
   const now = vi.spyOn(Date, "now").mockReturnValue(0);

@@ -2,7 +2,7 @@
 import { expect, onTestFinished, test, vi } from "vitest";
 import { deliver, errorLog, gate, startWorker, until, webhooks } from "../../test/support/provider";
 import { openSqlite } from "../../test/support/stores";
-import { createInbox, createReceiver, memoryStore, once } from "..";
+import { createInbox, createReceiver, memoryStore, once, permanent } from "..";
 import { sqliteStore } from "../stores/sqlite";
 
 const range = (length) => Array.from({ length }, (_, n) => n);
@@ -63,6 +63,13 @@ test("a `key` that rejects, and a handler that throws what cannot be read, break
   await deliver(inbox, { id: "e" });
   expect(await inbox.drain(() => Promise.reject(revoked))).toMatchObject({ failed: 1 });
   expect(log.entries.map(({ kind }) => kind)).toEqual(["handler", "handler", "dead_letter"]);
+});
+
+test("a frozen error can be permanent", async () => {
+  const { inbox, log } = setUp(memoryStore());
+  await deliver(inbox, { id: "e" });
+  await inbox.drain(() => Promise.reject(permanent(Object.freeze(new Error("never")))));
+  expect(log.codes()).toEqual(["never", "dead_letter"]);
 });
 
 test("a take or a batch on a dead connection is overtaken", async () => {
