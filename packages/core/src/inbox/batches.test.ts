@@ -245,6 +245,23 @@ test.for([
   expect(reportedBefore).toHaveLength(199);
 });
 
+test("an event that has failed does not fail a fresh batch when it is retried", async () => {
+  let time = 0;
+  const { inbox } = setUp(memoryStore({ now: () => time }));
+  await deliver(inbox, { id: "bad" });
+  const sizes = [];
+  const handler = inBatches((deliveries) => {
+    if (!idsOf(deliveries).includes("bad")) return;
+    sizes.push(deliveries.length);
+    throw new Error("boom");
+  });
+  await inbox.drain(handler);
+  time = 1;
+  await fill(inbox, 20);
+  time = 2000;
+  expect([await inbox.drain(handler), sizes]).toMatchObject([{ handled: 20 }, [1, 1]]);
+});
+
 test("an event that follows a hanging one of its key waits for it", async () => {
   const options = { handlerTimeoutMs: 10_000, maxAttempts: 1, key: (event) => event.key };
   const { inbox } = setUp(memoryStore(), options);

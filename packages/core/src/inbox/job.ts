@@ -63,7 +63,7 @@ export class Job<Event extends WebhookEvent, Tx> {
   run(events: Events<Event>): Promise<unknown> {
     if (events.length === 1) return this.#runTogether(events);
     if (this.#queue.isBatchingUnsafe) return this.#runInTurn(events.map((event) => [event]));
-    const hasFailedBefore = events.some(({ taken }) => taken.lapses > 0);
+    const hasFailedBefore = events.some(({ taken }) => taken.attempts > 1 || taken.lapses > 0);
     return hasFailedBefore ? this.#runInTurn(splitBatch(events)) : this.#runTogether(events);
   }
 
