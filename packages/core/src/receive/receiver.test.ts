@@ -1,4 +1,5 @@
-import { describe, expect, test, vi } from "vitest";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { acme, signed } from "../../test/support/acme.mjs";
 import {
   deliver,
@@ -198,16 +199,14 @@ describe.each([
 });
 
 test("a running handler's lease is renewed", async () => {
-  let time = 0;
-  const store = memoryStore({ now: () => time });
-  const settle = vi.spyOn(store, "settle");
-  const release = gate();
-  const { receiver, handler } = setUp({ store, leaseMs: 30, handler: () => release.opened });
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout", "Date"] });
+  onTestFinished(() => void vi.useRealTimers());
+  const [started, release] = [gate(), gate()];
+  const store = memoryStore({ now: () => Date.now() });
+  const { receiver } = setUp({ store, leaseMs: 300, handler: () => started.open() ?? release.opened });
   const first = deliver(receiver, { id: "e" });
-  await until(() => expect(handler).toHaveBeenCalled());
-  time = 1000;
-  settle.mockClear();
-  await until(() => expect(settle).toHaveBeenCalled());
+  await started.opened;
+  for (let step = 0; step < 20; step++) await vi.advanceTimersByTimeAsync(50).then(nextTurn);
   expect(await deliver(receiver, { id: "e" })).toBe(503);
   release.open();
   expect(await first).toBe(200);
