@@ -1,9 +1,6 @@
 import type { SavedValue } from "@hooks/core/provider";
 import { savedFeeds, subjectKey } from "../catch-up/position";
 import type { ChangeCause } from "../changes";
-import { getReceipt, isId, unreadable } from "../endpoints";
-import type { ConsentReceipt } from "../resources";
-import type { Snapshot } from "../snapshot";
 import { listedKey, type Run, type RunStep, type Steps } from "./state";
 import { causeOf, type DeletionData, visitTask } from "./tasks";
 
@@ -16,9 +13,6 @@ export interface Block {
   /** Only release 0.1.0 reads this, and fills it in itself. */
   permits: [];
 }
-
-/** The categories that may be loaded in spite of a block, each with the only sources that may if some may not. */
-export type Permits = Map<string, string[] | undefined>;
 
 export const blockKey = (subject: string): string[] => ["kept", "blocked", subject];
 
@@ -54,31 +48,4 @@ export async function* applyDeletion(run: Run, request: DeletionData): Steps {
     // A consent that is newer than the request may have been loaded already.
     tasks: run.selection.has({ subject }) ? [visitTask("event", subject)] : [],
   };
-}
-
-/** Works out from the subject's receipts what a block permits. Gives `"all"` if none is from before the request. */
-export async function permitsOf(
-  run: Run,
-  { requestedAtMs }: Block,
-  snapshot: Snapshot,
-): Promise<Permits | "all"> {
-  const newer: ConsentReceipt[] = [];
-  const older: ConsentReceipt[] = [];
-  for (const { id } of snapshot.receipts) {
-    const receipt = await getReceipt(run, id);
-    const signedAtMs = Date.parse(receipt.signedAt);
-    if (Number.isNaN(signedAtMs)) throw unreadable("a receipt with no usable `signedAt`");
-    (receipt.status === "active" && signedAtMs > requestedAtMs ? newer : older).push(receipt);
-  }
-  // A snapshot of some categories need not list the receipts of the others.
-  if (newer.length > 0 && older.length === 0 && !run.selection.categories) return "all";
-
-  const permits: Permits = new Map();
-  for (const category of new Set(newer.flatMap(({ categories }) => categories))) {
-    const covers = ({ categories }: ConsentReceipt): boolean => categories.includes(category);
-    // Beside an older receipt, a record gets in only if it and a newer receipt name the same source.
-    const named = newer.filter(covers).map(({ source }) => source);
-    permits.set(category, older.some(covers) ? [...new Set(named.filter(isId))].sort() : undefined);
-  }
-  return permits;
 }

@@ -2,8 +2,9 @@ import { digestOf, type Priority, type SavedValue, type Task } from "@hooks/core
 import { feedKey, receiptsFor, type Terms } from "../catch-up/position";
 import { isIncomplete } from "../meta";
 import { partOf, type Snapshot } from "../snapshot";
-import type { Block, Permits } from "./deletion";
+import type { Block } from "./deletion";
 import { isComparisonDue, needsListing } from "./feed";
+import type { Permits } from "./permits";
 import {
   consentKnownAt,
   earliest,

@@ -223,6 +223,50 @@ describe("deletion requests", () => {
     expect(copy.takeTypes()).toEqual(["deletion_requested", "reset"]);
   });
 
+  function withoutReceipt(body, id) {
+    if (!body.consent) return false;
+    body.consent.receiptIds = body.consent.receiptIds.filter((each) => each !== id);
+    return true;
+  }
+
+  describe.each([{}, { categories: ["labs"] }])("deleted records stay out of %o", (selection) => {
+    test.each([
+      ["one snapshot omits the old receipt", 1, withoutReceipt],
+      [
+        "every snapshot omits it and calls itself partial",
+        Infinity,
+        (body, id) => withoutReceipt(body, id) && Object.assign(body.meta, { syncStatus: "partial" }),
+      ],
+      [
+        "one answer dates it after the request",
+        1,
+        (body, id) => body.id === id && Object.assign(body, { signedAt: "2028-01-01T00:00:00Z" }),
+      ],
+    ])("when %s", async (_, times, bend) => {
+      const { request, simulator, subject, mirrorOf, copy, hooks, shared } = await afterDeletion();
+      const mirror = mirrorOf(selection);
+      await mirror.notify(request);
+      simulator.grantConsent({ subject, categories: ["labs"], source: "system-b" });
+      simulator.putRecord({ subject, category: "labs" });
+      await mirror.sync();
+      copy.takeTypes();
+      let bent = 0;
+      hooks.rewrite = (body) => bent < times && bend(body, request.data.receiptId) && bent++;
+      for (const _check of [1, 2, 3]) await mirror.sync();
+      expect([bent > 0, copy.takeTypes(), copy.rows]).toEqual([true, [], shared()]);
+    });
+  });
+
+  test("once the old receipt has ended, a newer one loads records whatever their source is called", async () => {
+    const { request, tell, simulator, subject, mirror, copy, hooks } = await afterDeletion();
+    await tell(request);
+    simulator.revokeConsent({ subject });
+    simulator.grantConsent({ subject, categories: ["labs"] });
+    hooks.rewrite = (body) => "signedAt" in body && Object.assign(body, { source: null });
+    await mirror.sync();
+    expect(copy.rows.size).toBe(1);
+  });
+
   test("a read that is in flight cannot bring the subject back", async () => {
     const { request, mirror, simulator, subject, copy } = await afterDeletion();
     simulator.putRecord({ subject, category: "labs" });

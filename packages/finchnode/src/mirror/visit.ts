@@ -3,7 +3,8 @@ import { savedFeeds } from "../catch-up/position";
 import { getReceipt, refusedWith, undefinedIfNotFound } from "../endpoints";
 import { isIncomplete } from "../meta";
 import { getSnapshot, type Snapshot } from "../snapshot";
-import { type Block, blockKey, endAccess, permitsOf } from "./deletion";
+import { type Block, blockKey, endAccess } from "./deletion";
+import { permitsOf } from "./permits";
 import { FeedPlanner, type Findings, type Known } from "./planner";
 import {
   type FeedState,
@@ -90,7 +91,7 @@ class SubjectVisit {
       next.at = askedAt;
       findings.snapshot = snapshot;
       if (block) {
-        const permits = await permitsOf(run, block, snapshot);
+        const permits = await permitsOf(run, block, feeds, snapshot, () => getSnapshot(run, subject, only));
         if (permits === "all") save.push([blockKey(subject), null]);
         findings.permits = permits === "all" ? undefined : permits;
         // A snapshot with no receipts contradicts the user list, so it settles nothing.
