@@ -12,7 +12,7 @@ import {
   upsertOf,
 } from "../endpoints";
 import { isIncomplete } from "../meta";
-import { feedKey, hasUnnamedSource, type Position, partialIn, type Terms } from "./position";
+import { feedKey, hasUnnamedSource, type Position, partialIn, sourcesIn, type Terms } from "./position";
 
 type Steps<Result = void> = AsyncGenerator<Step<FinchnodeChange>, Result>;
 
@@ -30,10 +30,6 @@ function isUnder(saved: Position, { consent, receipts }: Terms): boolean {
 
 /** Whether a receipt or a source that the feed was listed under has gone. */
 function hasShrunk(saved: Position, now: Terms): boolean {
-  const sourcesIn = (terms: Terms): unknown[] =>
-    terms.receipts
-      ? (JSON.parse(terms.receipts) as unknown[][]).map(([, source]) => source)
-      : ((JSON.parse(terms.consent ?? "[0,0,[]]")[2] as unknown[]) ?? []).map((source) => [source].flat()[0]);
   const [before, after] = [sourcesIn(saved), sourcesIn(now)];
   return (now.receipts ?? now.consent) !== undefined && before.some((source) => !after.includes(source));
 }

@@ -56,10 +56,11 @@ export function names({ consent, receipts }: Terms, source: string | undefined):
   return source === undefined || (receipts ?? consent)?.includes(JSON.stringify(source)) !== false;
 }
 
-/** Whether consent for a source has ended between two terms. A receipt with no source could be any source's. */
-export function hasEnded(source: string | undefined, before: Terms, now: Terms): boolean {
-  const isKnown = (before.receipts ?? before.consent) !== undefined && !now.receipts?.includes(",null]");
-  return isKnown && names(before, source) && !names(now, source);
+/** The sources that terms name. A receipt with no source gives `null`. */
+export function sourcesIn({ consent, receipts }: Terms): unknown[] {
+  if (receipts !== undefined) return (JSON.parse(receipts) as unknown[][]).map(([, source]) => source);
+  const sources = (JSON.parse(consent ?? "[]") as unknown[][])[2] ?? [];
+  return sources.map((source) => [source].flat()[0]);
 }
 
 export function sourceOf(change: RecordChange): string | undefined {

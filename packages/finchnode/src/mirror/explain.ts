@@ -1,7 +1,8 @@
 import type { UnseenRow } from "@hooks/core/provider";
-import { hasEnded, names, sourceOf } from "../catch-up/position";
+import { names, sourceOf } from "../catch-up/position";
 import type { FinchnodeMirrorChange, RecordChange } from "../changes";
 import type { FeedState, ListingProgress } from "./state";
+import { hasEnded } from "./terms";
 
 function isPermitted({ permit }: FeedState, source: string | undefined): boolean {
   return permit?.sources?.includes(source ?? "") !== false;
@@ -44,6 +45,6 @@ export function reasonToDelete(
 ): "access_ended" | "missing" | undefined {
   // Here the receipts and the listing agree, even if the listing calls itself incomplete.
   if (!isPermitted(state, tag) && (tag !== undefined || !partial)) return "access_ended";
-  if (state.changedFrom && hasEnded(tag, state.changedFrom, state)) return "access_ended";
+  if (hasEnded(state, tag)) return "access_ended";
   return missedBefore && !partial ? "missing" : undefined;
 }

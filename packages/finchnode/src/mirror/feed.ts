@@ -1,5 +1,5 @@
 import { HooksError, type Priority, type SavedValue, type UnseenRow } from "@hooks/core/provider";
-import { feedKey, hasUnnamedSource, partialIn } from "../catch-up/position";
+import { feedKey, hasUnnamedSource, partialIn, receiptsFor } from "../catch-up/position";
 import type { FeedId, FinchnodeMirrorChange } from "../changes";
 import {
   changeCursorOf,
@@ -12,10 +12,12 @@ import {
   upsertOf,
 } from "../endpoints";
 import { isIncomplete } from "../meta";
+import { getSnapshot } from "../snapshot";
 import { type Block, blockKey } from "./deletion";
 import { explain, reasonToDelete } from "./explain";
 import type { FeedState, ListingProgress, Run, RunStep, Steps } from "./state";
 import { type FeedData, feedTask } from "./tasks";
+import { underTerms } from "./terms";
 
 /** A listing is repeated while it finds rows newly absent, but no more often than this. */
 const MAX_ROUNDS = 3;
@@ -135,6 +137,7 @@ class FeedReader {
       const changes: FinchnodeMirrorChange[] = [];
       const missed: UnseenRow[] = [];
       yield last;
+      if (listing.partial && !this.#run.selection.has(this.#feed)) await this.#readReceipts();
       for await (const { rows } of copy.unseen([this.#feed.subject, this.#feed.category], listing.mark)) {
         for (const row of rows) {
           const reason = reasonToDelete(this.#state, row, listing);
@@ -154,12 +157,24 @@ class FeedReader {
       const step = { changes, missed: { mark: listing.mark, rows: missed.map(({ row }) => row) } };
       if (!again) {
         const { save, isDone } = this.#conclude(listing, lacksRows);
-        yield { ...step, save, ...(lacksRows && { problem: listingIncomplete(this.#feed) }) };
+        yield {
+          ...step,
+          save,
+          ...(lacksRows && !this.#onlyDeletes && { problem: listingIncomplete(this.#feed) }),
+        };
         return isDone;
       }
       Object.assign(listing, { round: listing.round + 1, mark: copy.newMark(), page: undefined });
       yield { ...step, save: this.#saving({ listing }) };
     }
+  }
+
+  /** Visits read only the selected feeds' receipts, and an incomplete listing deletes nothing without them. */
+  async #readReceipts(): Promise<void> {
+    const { subject, category } = this.#feed;
+    const snapshot = await getSnapshot(this.#run, subject, [category]);
+    const receipts = snapshot ? receiptsFor(snapshot, category) : "[]";
+    this.#state = underTerms(this.#state, { consent: this.#state.consent, receipts });
   }
 
   /** Yields all pages but the last, which it returns. `count` is unknown for a listing that was resumed. */

@@ -18,6 +18,7 @@ import {
   type Visit,
 } from "./state";
 import { causeOf, type EventData, endsConsent, feedTask, isAboutConsent } from "./tasks";
+import { underTerms } from "./terms";
 
 /** What is saved of a subject when a visit begins. */
 export interface Known {
@@ -112,9 +113,7 @@ export class FeedPlanner {
     const isInDoubt =
       endsConsent(this.#event.notice) || consent !== saved.consent || this.#priority === "search";
     const changedFrom = saved.changedFrom ?? { consent: saved.consent, receipts: saved.receipts };
-    const state = isInDoubt
-      ? { ...saved, consent, receipts: undefined, changedFrom, listing: undefined }
-      : saved;
+    const state = isInDoubt ? { ...underTerms(saved, { consent }), changedFrom, listing: undefined } : saved;
     return {
       category,
       state,
@@ -156,11 +155,9 @@ export class FeedPlanner {
 
     const isSamePermit = !saved.withheld && String(saved.permit?.sources) === String(permit?.sources);
     const isSame = isShared && isSamePermit && this.#hasSameTerms(saved, terms);
-    const state: FeedState = { ...saved, permit, syncing, withheld: undefined };
-    if (isSame !== undefined) {
-      state.consent = terms.consent;
-      state.receipts = terms.receipts ?? (isSame ? saved.receipts : undefined);
-    }
+    const receipts = terms.receipts ?? (isSame ? saved.receipts : undefined);
+    const current = isSame === undefined ? saved : underTerms(saved, { ...terms, receipts });
+    const state: FeedState = { ...current, permit, syncing, withheld: undefined };
     if (isSame === false) {
       state.changedFrom ??= { consent: saved.consent, receipts: saved.receipts };
       state.listing = undefined;

@@ -415,6 +415,56 @@ describe("absence", () => {
   });
 });
 
+describe("a revoked source's records go while another category is missing for good", () => {
+  async function twoSources() {
+    const world = setUpMirror();
+    const { simulator } = world;
+    const { subject, receiptId } = world.patient(1, ["labs", "claims", "allergies"]);
+    simulator.finishSync({ subject, receiptId, missingCategories: ["allergies"] });
+    await world.mirror.sync();
+    const second = simulator.grantConsent({ subject, source: "system-b", categories: ["labs"] });
+    simulator.grantConsent({ subject, source: "system-b", categories: ["claims"] });
+    const { id } = simulator.putRecord({ subject, category: "labs" });
+    await world.mirror.sync();
+    return { ...world, second, holdsIt: () => world.copy.rows.has(`${subject}/labs/${id}`) };
+  }
+
+  test("after a rebuild", async () => {
+    const { mirror, simulator, second, holdsIt } = await twoSources();
+    await mirror.forget();
+    simulator.revokeConsent(second);
+    await mirror.sync();
+    expect(holdsIt()).toBe(false);
+  });
+
+  test.each([{ categories: ["claims"] }, { subjects: [] }])("after a change to %o", async (selection) => {
+    const { mirrorOf, simulator, second, holdsIt, latest, copy, errors } = await twoSources();
+    const narrow = mirrorOf(selection);
+    await narrow.sync();
+    simulator.revokeConsent(second);
+    await narrow.notify(latest("consent.revoked"));
+    await narrow.sync();
+    expect([holdsIt(), copy.rows.size, errors]).toEqual([false, 2, []]);
+  });
+
+  test("when its consent began and ended before one listing was finished", async () => {
+    const { patient, mirror, simulator, copy, refuse, tell, latest } = setUpMirror({ maxPageSize: 2 });
+    const { subject } = patient(1, ["labs", "claims"]);
+    simulator.finishSync({ subject, missingCategories: ["claims"] });
+    await mirror.sync();
+    for (const _record of [1, 2])
+      simulator.putRecord({ subject, category: "labs", record: { source: "system-b" } });
+    const second = simulator.grantConsent({ subject, source: "system-b", categories: ["labs"] });
+    refuse("/labs\\?.*cursor=", 500);
+    await failureOf(mirror.sync());
+    expect(copy.rows.size).toBeGreaterThan(1);
+    simulator.intercept(undefined);
+    simulator.revokeConsent(second);
+    await tell(latest("consent.revoked"));
+    expect(copy.rows.size).toBe(1);
+  });
+});
+
 describe("selections and addresses", () => {
   test.each([{ subjects: ["u_other"] }, { categories: ["vitals"] }])(
     "after a change to %o, a revocation still reaches apply, with its event or without",

@@ -16,6 +16,7 @@ import { readFeed } from "./feed";
 import { type FeedState, type Run, type Steps, selectionText } from "./state";
 import { tally } from "./tally";
 import { type DeletionData, type EventData, type FeedData, rulesFor, tasksFor } from "./tasks";
+import { underTerms } from "./terms";
 import { searchUsers } from "./users";
 import { visitSubject } from "./visit";
 
@@ -77,10 +78,12 @@ async function* read(run: Run, task: Task): Steps {
   }
 }
 
-/** Deletion requests outlive a rebuild, and so does which feeds the copy may hold. */
+/** Deletion requests outlive a rebuild, and so does which feeds the copy may hold, and from which sources. */
 function afterForget([part, , kind]: string[], value: unknown): unknown {
   if (part === "kept") return value;
-  return part === "subject" && kind === "feed" ? ({ loading: "again" } satisfies FeedState) : undefined;
+  if (part !== "subject" || kind !== "feed") return undefined;
+  const { formerSources } = underTerms(value as FeedState, {});
+  return { loading: "again", formerSources } satisfies FeedState;
 }
 
 export function source(

@@ -61,6 +61,8 @@ export interface FeedState extends Position {
   loading?: "first" | "again" | undefined;
   /** It must be listed, because its terms have changed from these. */
   changedFrom?: Terms | undefined;
+  /** The sources that earlier terms named. Only for these is it sure that records and receipts use the same name. */
+  formerSources?: string[] | undefined;
   listing?: ListingProgress | undefined;
   /** An incomplete listing lacked rows that the copy holds. With `"unsure"`, the change feed cannot vouch for them. */
   lacksRows?: "unsure" | "followed" | undefined;
