@@ -85,12 +85,20 @@ export function undefinedIfNotFound(error: unknown): undefined {
   if (refusedWith(error) !== 404) throw error;
 }
 
-async function* pages(call: Call, path: string[], from?: string): AsyncGenerator<Page> {
+/** An empty page that `doubtsEmpty`, given its cursor, counts only if a second answer agrees. */
+async function* pages(
+  call: Call,
+  path: string[],
+  from: string | undefined,
+  doubtsEmpty: (cursor: string | undefined) => boolean,
+): AsyncGenerator<Page> {
   const followed = new Set([from]);
   const size = pageSizes.get(call.api) ?? new PageSize(MAX_PAGE_SIZE);
   pageSizes.set(call.api, size);
   for (let cursor = from; ; ) {
-    const page = await size.ask((limit) => readPage(call, path, { query: { limit, cursor } }));
+    const ask = (): Promise<Page> => size.ask((limit) => readPage(call, path, { query: { limit, cursor } }));
+    let page = await ask();
+    if (page.data.length === 0 && doubtsEmpty(cursor)) page = await ask();
     cursor = page.nextCursor || undefined;
     if (page.hasMore && (cursor === undefined || followed.has(cursor))) {
       throw unreadable("a page that promises more and has no new cursor");
@@ -101,16 +109,21 @@ async function* pages(call: Call, path: string[], from?: string): AsyncGenerator
   }
 }
 
+/** The page before it promised more. */
+const isLaterPage = (cursor: string | undefined): boolean => cursor !== undefined;
+
 export function userPages(call: Call, cursor?: string): AsyncGenerator<Page> {
-  return pages(call, ["users"], cursor);
+  return pages(call, ["users"], cursor, isLaterPage);
 }
 
+/** With `expectsRecords`, even a first page that is empty is not believed at once. */
 export function recordPages(
   call: Call,
   { subject, category }: FeedId,
-  cursor?: string,
+  { cursor, expectsRecords }: { cursor?: string | undefined; expectsRecords?: boolean } = {},
 ): AsyncGenerator<Page> {
-  return pages(call, ["users", subject, "records", category], cursor);
+  const path = ["users", subject, "records", category];
+  return pages(call, path, cursor, expectsRecords ? () => true : isLaterPage);
 }
 
 export function changeCursorOf({ meta }: Page): string | undefined {
@@ -159,7 +172,8 @@ export async function* changePages(
   from: string | undefined,
 ): AsyncGenerator<{ changes: RecordChange[] | undefined; cursor: string | undefined; hasMore: boolean }> {
   let cursor = from;
-  for await (const page of pages(call, ["users", feed.subject, "records", feed.category, "changes"], from)) {
+  const path = ["users", feed.subject, "records", feed.category, "changes"];
+  for await (const page of pages(call, path, from, () => false)) {
     const changes = inSequence(page.data).map((entry) => toChange(feed, entry));
     cursor = page.nextCursor || cursor;
     yield {

@@ -208,6 +208,16 @@ describe("only FinchNode's word deletes", () => {
     expect(copy.rows.size).toBe(2);
   });
 
+  test.each([1, 2])("a first listing loses nothing when page %i is wrongly empty", async (nth) => {
+    const { patient, catchUp, copy, hooks } = setUp({ maxPageSize: 2 });
+    patient(4);
+    let seen = 0;
+    hooks.rewrite = (body, path) =>
+      path.endsWith("/labs") && ++seen === nth && Object.assign(body, { data: [], hasMore: false });
+    await catchUp();
+    expect(copy.rows.size).toBe(4);
+  });
+
   test("a listing that calls itself partial erases nothing, and is made again until it is whole", async () => {
     const { patient, catchUp, copy, clock, simulator, shared } = setUp({ cursorLifetimeMs: 1000 });
     const { subject, ids } = patient(2, ["allergies", "labs"]);

@@ -66,7 +66,7 @@ async function readListing(call: Call, feed: FeedId, times: number): Promise<Lis
   const listing: Listing = { records: new Map(), cursor: undefined, partial: undefined, hasNameless: false };
   let isFirst = true;
   for (let time = 0; time < times && !listing.partial; time++) {
-    for await (const page of recordPages(call, feed)) {
+    for await (const page of recordPages(call, feed, { expectsRecords: times === 1 })) {
       // The first page's cursor, so that changes made during the listing are not skipped.
       if (isFirst) listing.cursor = changeCursorOf(page);
       isFirst = false;

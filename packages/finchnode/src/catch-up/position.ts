@@ -47,7 +47,7 @@ export function listedUserOf({ consentedAt, categories, sources }: Record<string
   };
 }
 
-export function receiptsFor({ receipts }: Snapshot, category: string): string {
+export function receiptsFor({ receipts }: Pick<Snapshot, "receipts">, category: string): string {
   const covering = receipts.filter(({ categories }) => categories?.includes(category) !== false);
   return JSON.stringify(covering.map(({ id, source }) => [id, source]).sort());
 }
@@ -56,9 +56,14 @@ export function names({ consent, receipts }: Terms, source: string | undefined):
   return source === undefined || (receipts ?? consent)?.includes(JSON.stringify(source)) !== false;
 }
 
+/** Reads what `receiptsFor` gave. */
+export function receiptsIn(receipts = "[]"): [id: string, source: string | null][] {
+  return JSON.parse(receipts);
+}
+
 /** The sources that terms name. A receipt with no source gives `null`. */
 export function sourcesIn({ consent, receipts }: Terms): unknown[] {
-  if (receipts !== undefined) return (JSON.parse(receipts) as unknown[][]).map(([, source]) => source);
+  if (receipts !== undefined) return receiptsIn(receipts).map(([, source]) => source);
   const sources = (JSON.parse(consent ?? "[]") as unknown[][])[2] ?? [];
   return sources.map((source) => [source].flat()[0]);
 }

@@ -2,38 +2,39 @@ import type { UnseenRow } from "@hooks/core/provider";
 import { names, sourceOf } from "../catch-up/position";
 import type { FinchnodeMirrorChange, RecordChange } from "../changes";
 import type { FeedState, ListingProgress } from "./state";
-import { hasEnded } from "./terms";
+import { hasEnded, wasSharedThroughout } from "./terms";
 
-function isPermitted({ permit }: FeedState, source: string | undefined): boolean {
+export function isPermitted({ permit }: FeedState, source: string | undefined): boolean {
   return permit?.sources?.includes(source ?? "") !== false;
 }
 
 function isHistory(state: FeedState, change: RecordChange & { type: "upsert" }): boolean {
-  const { loading, changedFrom, syncing, strays } = state;
+  const { loading, changedFrom, syncing, syncEnded, strays } = state;
   if (loading) return true;
   const source = sourceOf(change);
   // Where records never carry the names that receipts do, their source tells nothing.
   const isNamed = names(state, source);
-  const isNewlyShared = changedFrom ? !names(changedFrom, source) : !isNamed && strays !== "checked";
-  if (isNewlyShared) return true;
-  if (!syncing) return false;
-  const mayBeSyncing =
-    !isNamed || source === undefined || syncing.sources.some((each) => each === null || each === source);
+  const isNewlyShared = changedFrom
+    ? !wasSharedThroughout(source, changedFrom, state)
+    : !isNamed && strays !== "checked";
+  const mayBeAmong = (sources: (string | null)[] = []): boolean =>
+    sources.some((each) => !isNamed || source === undefined || each === null || each === source);
+  if (isNewlyShared || mayBeAmong(syncing)) return true;
   const arrivedAt = Date.parse(change.changedAt ?? change.record.syncedAt ?? "");
-  const cameAfterSync = arrivedAt > (syncing.endedAt ?? Infinity);
-  return mayBeSyncing && !cameAfterSync;
+  const cameAfterSync = arrivedAt > (syncEnded?.at ?? Infinity);
+  return mayBeAmong(syncEnded?.sources) && !cameAfterSync;
 }
 
 /** Adds what a mirror's changes say of themselves, and leaves out the records that a deletion request bars. */
 export function explain(
   state: FeedState,
   changes: RecordChange[],
-  areHistory = false,
+  isOld: (id: string) => boolean = () => false,
 ): FinchnodeMirrorChange[] {
   return changes.flatMap((change): FinchnodeMirrorChange[] => {
     if (change.type === "delete") return [{ ...change, reason: "deleted" }];
     if (!isPermitted(state, sourceOf(change))) return [];
-    return [Object.assign(change, { isNew: true, backfill: areHistory || isHistory(state, change) })];
+    return [Object.assign(change, { isNew: true, backfill: isOld(change.id) || isHistory(state, change) })];
   });
 }
 

@@ -1,6 +1,6 @@
 import { HooksError, type Priority, type SavedValue, type UnseenRow } from "@hooks/core/provider";
-import { feedKey, hasUnnamedSource, partialIn, receiptsFor } from "../catch-up/position";
-import type { FeedId, FinchnodeMirrorChange } from "../changes";
+import { feedKey, hasUnnamedSource, partialIn, receiptsFor, sourceOf } from "../catch-up/position";
+import type { FeedId, FinchnodeMirrorChange, RecordChange } from "../changes";
 import {
   changeCursorOf,
   changePages,
@@ -14,10 +14,11 @@ import {
 import { isIncomplete } from "../meta";
 import { getSnapshot } from "../snapshot";
 import { type Block, blockKey } from "./deletion";
-import { explain, reasonToDelete } from "./explain";
+import { explain, isPermitted, reasonToDelete } from "./explain";
+import { FeedPreview } from "./preview";
 import type { FeedState, ListingProgress, Run, RunStep, Steps } from "./state";
 import { type FeedData, feedTask } from "./tasks";
-import { underTerms } from "./terms";
+import { isCovered, underTerms } from "./terms";
 
 /** A listing is repeated while it finds rows newly absent, but no more often than this. */
 const MAX_ROUNDS = 3;
@@ -30,11 +31,14 @@ export function isComparisonDue(run: Run, { listedAt }: FeedState): boolean {
   return run.now() - (listedAt ?? run.lastComparedAt ?? -Infinity) >= run.compareIntervalMs;
 }
 
-function listingIncomplete(feed: FeedId): HooksError {
+const idOf = ({ row }: UnseenRow): string => row[2] as string;
+
+function listingIncomplete(feed: FeedId, lacksRows: FeedState["lacksRows"]): HooksError {
+  const doubt = "The change feed cannot tell whether they were deleted, or their consent has ended. ";
   return new HooksError(
     "listing_incomplete",
     `FinchNode's listing of ${JSON.stringify(feed)} lacks records that the copy holds, and calls itself incomplete. ` +
-      "Nothing was deleted, and it will be read again.",
+      `${lacksRows === "unsure" ? doubt : ""}They were kept, and it will be read again.`,
     { details: { ...feed } },
   );
 }
@@ -46,12 +50,14 @@ class FeedReader {
   readonly #task: FeedData;
   readonly #onlyDeletes: boolean;
   #state: FeedState;
+  #preview: FeedPreview;
 
   constructor(run: Run, feed: FeedId, task: FeedData, state: FeedState, onlyDeletes: boolean) {
     this.#run = run;
     this.#feed = feed;
     this.#task = task;
     this.#onlyDeletes = onlyDeletes;
+    this.#preview = new FeedPreview(run, feed, state.cursor);
     // A listing of the other kind cannot be resumed.
     this.#state =
       (state.listing?.onlyDeletes ?? false) === onlyDeletes ? state : { ...state, listing: undefined };
@@ -69,7 +75,13 @@ class FeedReader {
     }
     if (yield* this.#follow()) return;
     this.#saving({ cursor: undefined });
+    this.#preview = new FeedPreview(this.#run, this.#feed, undefined);
     yield* this.#list();
+  }
+
+  /** Whether the copy holds rows that may have gone, and nothing can tell. */
+  get isUnsure(): boolean {
+    return this.#state.lacksRows === "unsure";
   }
 
   /** What is saved once the copy has all that the feed held at `readAt`. */
@@ -78,7 +90,7 @@ class FeedReader {
     return {
       readAt: state.lacksRows === "unsure" ? state.readAt : readAt,
       hint: this.#task.hint ?? (changed ? undefined : state.hint),
-      syncing: state.syncing?.ended ? undefined : state.syncing,
+      syncEnded: undefined,
     };
   }
 
@@ -121,52 +133,75 @@ class FeedReader {
       onlyDeletes: this.#onlyDeletes || undefined,
     };
     for (;;) {
-      const { last, count, wasReset } = yield* this.#listPages(listing);
+      const { last, wasReset } = yield* this.#listPages(listing);
       if (listing.hasNameless) {
         yield { ...last, save: this.#saving({ listing: undefined }) };
         throw unreadable("a record with no `id`");
       }
-      // The snapshot had records, so an empty answer is not believed at once.
-      let again = count === 0 && Boolean(this.#task.hint) && listing.round === 1;
-      let lacksRows = false;
-      if (wasReset && !again) {
-        const { save, isDone } = this.#conclude(listing, false);
+      if (wasReset) {
+        const { save, isDone } = this.#conclude(listing, undefined);
         yield { ...last, save };
         return isDone;
       }
-      const changes: FinchnodeMirrorChange[] = [];
-      const missed: UnseenRow[] = [];
       yield last;
-      if (listing.partial && !this.#run.selection.has(this.#feed)) await this.#readReceipts();
+      if (listing.partial && !this.#isSelected) await this.#readReceipts();
+      const changes: FinchnodeMirrorChange[] = [];
+      const absent: UnseenRow[] = [];
       for await (const { rows } of copy.unseen([this.#feed.subject, this.#feed.category], listing.mark)) {
         for (const row of rows) {
           const reason = reasonToDelete(this.#state, row, listing);
           if (reason)
-            changes.push({
-              type: "delete",
-              ...this.#feed,
-              id: row.row[2] as string,
-              reason,
-              ...this.#task.cause,
-            });
-          else if (listing.partial) lacksRows = true;
-          else missed.push(row);
+            changes.push({ type: "delete", ...this.#feed, id: idOf(row), reason, ...this.#task.cause });
+          else absent.push(row);
         }
       }
-      again = !listing.partial && (again || missed.length > 0) && listing.round < MAX_ROUNDS;
-      const step = { changes, missed: { mark: listing.mark, rows: missed.map(({ row }) => row) } };
-      if (!again) {
+      const missed = listing.partial ? [] : absent.map(({ row }) => row);
+      const step = { changes, missed: { mark: listing.mark, rows: missed } };
+      if (missed.length === 0 || listing.round >= MAX_ROUNDS) {
+        const lacksRows = listing.partial && (await this.#weighAbsent(absent));
         const { save, isDone } = this.#conclude(listing, lacksRows);
-        yield {
-          ...step,
-          save,
-          ...(lacksRows && !this.#onlyDeletes && { problem: listingIncomplete(this.#feed) }),
-        };
+        const problem = lacksRows === "followed" && listingIncomplete(this.#feed, lacksRows);
+        yield { ...step, save, ...(problem && { problem }) };
+        // No later listing of this feed would look at them again.
+        if (lacksRows && !this.#isSelected) throw listingIncomplete(this.#feed, lacksRows);
         return isDone;
       }
       Object.assign(listing, { round: listing.round + 1, mark: copy.newMark(), page: undefined });
       yield { ...step, save: this.#saving({ listing }) };
     }
+  }
+
+  get #isSelected(): boolean {
+    return this.#run.selection.has(this.#feed);
+  }
+
+  /** What is known of the rows that an incomplete listing lacked. */
+  async #weighAbsent(absent: UnseenRow[]): Promise<FeedState["lacksRows"]> {
+    const state = this.#state;
+    const mayHaveEnded = ({ tag }: UnseenRow): boolean =>
+      state.changedFrom !== undefined && !isCovered(state, tag);
+    if (this.#onlyDeletes) return absent.some(mayHaveEnded) ? "unsure" : undefined;
+    if (absent.length === 0) return undefined;
+    const waiting = await this.#preview.read();
+    if (waiting === undefined) return "unsure";
+    const unexplained = absent.filter((row) => waiting.get(idOf(row)) !== "delete");
+    if (unexplained.length === 0) return undefined;
+    return this.isUnsure || state.strays === "new" || unexplained.some(mayHaveEnded) ? "unsure" : "followed";
+  }
+
+  /** A record that is new to the copy is history unless the change feed, read after its page, has it too. */
+  async #explainPage(upserts: RecordChange[]): Promise<FinchnodeMirrorChange[]> {
+    const state = this.#state;
+    const permitted = upserts.filter((upsert) => isPermitted(state, sourceOf(upsert)));
+    const rows = permitted.map(({ subject, category, id }) => [subject, category, id]);
+    const held = state.loading ? [] : await this.#run.copy.holds(rows);
+    const unheld = new Set(permitted.filter((_, index) => held[index] !== "yes").map(({ id }) => id));
+    const waiting = unheld.size > 0 ? await this.#preview.read() : undefined;
+    return explain(
+      state,
+      permitted,
+      (id) => unheld.has(id) && (waiting ? !waiting.has(id) : state.partial === "missing"),
+    );
   }
 
   /** Visits read only the selected feeds' receipts, and an incomplete listing deletes nothing without them. */
@@ -177,28 +212,29 @@ class FeedReader {
     this.#state = underTerms(this.#state, { consent: this.#state.consent, receipts });
   }
 
-  /** Yields all pages but the last, which it returns. `count` is unknown for a listing that was resumed. */
-  async *#listPages(
-    listing: ListingProgress,
-  ): Steps<{ last: RunStep; count: number | undefined; wasReset: boolean }> {
+  /** Yields all pages but the last, which it returns. */
+  async *#listPages(listing: ListingProgress): Steps<{ last: RunStep; wasReset: boolean }> {
     const feed = this.#feed;
     const resumedAt = listing.page;
-    let count = resumedAt === undefined ? 0 : undefined;
+    // An empty answer is believed at once only if the snapshot agrees, or if it merely repeats a listing.
+    const { hint } = this.#task;
+    const expectsRecords =
+      listing.round === 1 && (hint === undefined ? needsListing(this.#state) : hint !== "");
     let wasReset = false;
     let last: RunStep = { changes: [] };
     try {
-      for await (const page of recordPages(this.#run, feed, resumedAt)) {
+      for await (const page of recordPages(this.#run, feed, { cursor: resumedAt, expectsRecords })) {
+        const upserts = page.data.filter(hasId).map((record) => upsertOf(feed, record));
+        // Before the listing moves on, because it can fail.
+        const changes = this.#onlyDeletes ? explain(this.#state, upserts) : await this.#explainPage(upserts);
         // The first page's cursor, so that changes made during the listing are not skipped.
         if (listing.round === 1 && listing.page === undefined) listing.cursor ??= changeCursorOf(page);
         if (isIncomplete(page.meta, feed.category)) listing.partial = partialIn(page.meta, feed.category);
-        const upserts = page.data.filter(hasId).map((record) => upsertOf(feed, record));
         listing.hasNameless ||= upserts.length < page.data.length;
         listing.hasUnnamedSource ||= hasUnnamedSource(upserts, this.#state);
         listing.page = page.hasMore ? (page.nextCursor ?? undefined) : undefined;
-        if (count !== undefined) count += page.data.length;
 
-        const { loading, partial } = this.#state;
-        const changes = explain(this.#state, upserts, partial === "missing");
+        const { loading } = this.#state;
         const present = changes.flatMap((change) =>
           "id" in change ? [[feed.subject, feed.category, change.id]] : [],
         );
@@ -218,17 +254,20 @@ class FeedReader {
       listing.page = undefined;
       return yield* this.#listPages(listing);
     }
-    return { last, count, wasReset };
+    return { last, wasReset };
   }
 
-  #conclude(listing: ListingProgress, lacksRows: boolean): { save: SavedValue[]; isDone: boolean } {
+  #conclude(
+    listing: ListingProgress,
+    lacksRows: FeedState["lacksRows"],
+  ): { save: SavedValue[]; isDone: boolean } {
     const before = this.#state;
     const { startedAt, partial } = listing;
     // It keeps its reason to be listed, for the listing that passes on upserts.
     if (this.#onlyDeletes) return { save: this.#saving({ listing: undefined }), isDone: true };
     // An incomplete listing cannot show what was deleted, so the change feed goes on from where it was.
     const keepsCursor = partial !== undefined && before.cursor !== undefined;
-    const unsure = lacksRows && (!keepsCursor || before.lacksRows === "unsure" || before.strays === "new");
+    const isUnweighed = partial === "missing" || (partial && before.receipts === undefined);
     this.#saving({
       cursor: keepsCursor ? before.cursor : listing.cursor,
       strays: listing.hasUnnamedSource ? (before.strays ? "checked" : "new") : undefined,
@@ -236,10 +275,10 @@ class FeedReader {
       listing: undefined,
       loading: undefined,
       changedFrom: undefined,
-      lacksRows: lacksRows ? (unsure ? "unsure" : "followed") : undefined,
+      lacksRows,
       listedAt: lacksRows ? before.listedAt : startedAt,
-      // With no snapshot read, the next visit finds out whether history is still arriving.
-      syncing: before.syncing ?? (partial && before.receipts === undefined ? { sources: [null] } : undefined),
+      // If no snapshot has shown this, the next visit finds out whose history is still arriving.
+      syncing: before.syncing ?? (isUnweighed ? [null] : undefined),
     });
     return { save: this.#saving(keepsCursor ? {} : this.#caughtUp(startedAt, true)), isDone: !keepsCursor };
   }
@@ -258,8 +297,15 @@ export async function* readFeed(run: Run, feed: FeedId, task: FeedData, priority
   // that `apply` refuses would keep them.
   const onlyDeletes = !isSelected || (priority === "revocation" && state.changedFrom !== undefined);
   try {
-    yield* new FeedReader(run, feed, task, state, onlyDeletes).read(priority === "check");
-    if (onlyDeletes && isSelected) yield { changes: [], tasks: [feedTask("event", feed, task)] };
+    const reader = new FeedReader(run, feed, task, state, onlyDeletes);
+    yield* reader.read(priority === "check");
+    if (onlyDeletes) {
+      if (isSelected) yield { changes: [], tasks: [feedTask("event", feed, task)] };
+    } else if (reader.isUnsure) {
+      // It may last, so it fails as one task, whose retries keep to the checks' share.
+      if (priority === "check") throw listingIncomplete(feed, "unsure");
+      yield { changes: [], tasks: [feedTask("check", feed, task)] };
+    }
   } catch (error) {
     if (!isAccessEnded(error)) throw error;
     yield { changes: [{ type: "access_ended", ...feed, ...task.cause }], save: [[feedKey(feed), null]] };

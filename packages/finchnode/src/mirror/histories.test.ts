@@ -60,7 +60,9 @@ function history(seed: number, { deletions: hasDeletions }) {
     if (path.endsWith("/changes") || !body.data || wronglyAnswered.has(path) || !chance(0.05)) return;
     wronglyAnswered.add(path);
     Object.assign(body, Array.isArray(body.data) ? { data: [], hasMore: false } : { data: {} });
-    for (const subject of subjects) if (path === "/users" || path.includes(subject)) hidden.add(subject);
+    // An empty page of records is asked for again, unless a snapshot that was wrong too agrees with it.
+    for (const subject of subjects)
+      if (path === "/users" || path.endsWith(`${subject}/records`)) hidden.add(subject);
   }
 
   function grant() {
@@ -158,6 +160,7 @@ function expectedFailure(error: unknown): undefined {
     "api_error",
     "api_unreachable",
     "lease_lost",
+    "listing_incomplete",
   ];
   if (!(error instanceof Crash || (error instanceof HooksError && codes.includes(error.code)))) throw error;
 }

@@ -1,5 +1,6 @@
 import { digestOf, type Priority, type SavedValue, type Task } from "@hooks/core/provider";
-import { feedKey, receiptsFor, type Terms } from "../catch-up/position";
+import { feedKey, receiptsFor, receiptsIn, type Terms } from "../catch-up/position";
+import { getReceipt, undefinedIfNotFound } from "../endpoints";
 import { isIncomplete } from "../meta";
 import { partOf, type Snapshot } from "../snapshot";
 import type { Block } from "./deletion";
@@ -17,6 +18,7 @@ import {
   selectionText,
   type Visit,
 } from "./state";
+import { syncingOf } from "./syncing";
 import { causeOf, type EventData, endsConsent, feedTask, isAboutConsent } from "./tasks";
 import { underTerms } from "./terms";
 
@@ -35,8 +37,7 @@ export interface Findings {
   snapshot?: Snapshot | undefined;
   /** Only after a deletion request. */
   permits?: Permits | undefined;
-  /** The sources whose history is still arriving. */
-  syncing: (string | null)[];
+  syncs?: Visit["syncs"];
   /** Consent may have changed, and no snapshot can be trusted to show how. */
   doubtsReceipts: boolean;
 }
@@ -57,6 +58,7 @@ export class FeedPlanner {
   readonly #priority: Priority;
   readonly #known: Known;
   readonly #findings: Findings;
+  readonly #signedAt = new Map<string, number>();
 
   constructor(run: Run, event: EventData, priority: Priority, known: Known, findings: Findings) {
     this.#run = run;
@@ -145,11 +147,11 @@ export class FeedPlanner {
     const permit = block && permits && { requestedAtMs: block.requestedAtMs, sources: permits.get(category) };
     const part = snapshot && partOf(snapshot, category);
     const hint = part && (await digestOf(part));
-    const syncing = this.#syncingOf(saved);
+    const syncing = syncingOf(saved, category, this.#findings, this.#event.notice);
     const plan = { category, hint, isSelected: true };
     if (saved === undefined) {
       const priority = this.#priority === "check" || this.#priority === "search" ? "load" : this.#priority;
-      const state: FeedState = { ...terms, loading: "first", permit, syncing, readAt: knownAt };
+      const state: FeedState = { ...terms, loading: "first", permit, ...syncing, readAt: knownAt };
       return { ...plan, state, priority: priority === "revocation" ? "event" : priority };
     }
 
@@ -157,36 +159,39 @@ export class FeedPlanner {
     const isSame = isShared && isSamePermit && this.#hasSameTerms(saved, terms);
     const receipts = terms.receipts ?? (isSame ? saved.receipts : undefined);
     const current = isSame === undefined ? saved : underTerms(saved, { ...terms, receipts });
-    const state: FeedState = { ...current, permit, syncing, withheld: undefined };
+    const state: FeedState = { ...current, permit, ...syncing, withheld: undefined };
     if (isSame === false) {
-      state.changedFrom ??= { consent: saved.consent, receipts: saved.receipts };
+      state.changedFrom ??= await this.#termsOf(saved, category);
       state.listing = undefined;
       state.strays = undefined;
     }
     // Until it has been listed, its rows are vouched for only up to the last visit.
     if (isSame === false || saved.strays === "new") state.readAt = earliest(saved.readAt, knownAt);
-    const lostReceipt = (JSON.parse(saved.receipts ?? "[]") as string[][]).some(
+    const lostReceipt = receiptsIn(saved.receipts).some(
       ([id]) => snapshot?.receipts.every((receipt) => receipt.id !== id) === true,
     );
     if (!isShared || lostReceipt) return { ...plan, state, priority: "revocation" };
 
     const isWholeNow = saved.partial && snapshot && !isIncomplete(snapshot.meta, category);
     const hasNews =
-      hint === undefined || hint !== saved.hint || isWholeNow || saved.lacksRows || syncing?.ended;
+      hint === undefined || hint !== saved.hint || isWholeNow || saved.lacksRows || state.syncEnded;
     const mustList = needsListing(state);
     // A revocation that leaves this feed as it was is no reason to read it ahead of everything else.
     const priority = this.#priority === "revocation" && !mustList ? "event" : this.#priority;
     return { ...plan, state, priority: mustList || hasNews ? priority : undefined };
   }
 
-  #syncingOf(saved: FeedState | undefined): FeedState["syncing"] {
-    const { snapshot, syncing } = this.#findings;
-    const before = saved?.syncing;
-    if (syncing.length > 0) return { sources: [...new Set([...(before?.sources ?? []), ...syncing])] };
-    if (!before || !snapshot) return before;
-    const { type, createdAt } = this.#event.notice ?? {};
-    const endedAt = type?.startsWith("sync.") ? Date.parse(createdAt ?? "") || undefined : undefined;
-    return { ...before, ended: true, endedAt: before.endedAt ?? endedAt };
+  /** The terms that a feed was last read under. If its receipts were not noted, their dates tell which they were. */
+  async #termsOf({ consent, receipts, readAt, loading }: FeedState, category: string): Promise<Terms> {
+    const { snapshot } = this.#findings;
+    if (receipts !== undefined || !snapshot || loading || readAt === undefined) return { consent, receipts };
+    for (const { id } of snapshot.receipts) {
+      if (this.#signedAt.has(id)) continue;
+      const receipt = await getReceipt(this.#run, id).catch(undefinedIfNotFound);
+      this.#signedAt.set(id, Date.parse(receipt?.signedAt ?? ""));
+    }
+    const earlier = snapshot.receipts.filter(({ id }) => (this.#signedAt.get(id) as number) <= readAt);
+    return { consent, receipts: receiptsFor({ receipts: earlier }, category) };
   }
 
   /** A snapshot is only a hint, so feeds that it shows as unchanged are read too: the stalest, a few at a time. */

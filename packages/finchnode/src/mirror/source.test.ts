@@ -334,6 +334,30 @@ describe("absence", () => {
     expect(copy.rows.size).toBe(1);
   });
 
+  test.each([
+    ["the first page of a lone category", ["labs"], "/labs", 1],
+    ["a middle page", ["labs", "vitals", "claims"], "/labs", 2],
+    ["the last page", ["labs", "vitals", "claims"], "/labs", 3],
+    ["the last page of users", ["labs"], "/users", 2],
+  ])("a first load loses nothing when %s is wrongly empty", async (_, categories, ending, nth) => {
+    const { patient, mirror, hooks, copy, shared } = setUpMirror({ maxPageSize: 2 });
+    for (const count of [6, 1, 1]) patient(count, categories);
+    let seen = 0;
+    hooks.rewrite = (body, path) => {
+      const isMeant = path.endsWith(ending) && (ending === "/users" || body.data.length > 1);
+      if (isMeant && ++seen === nth) body.data = [];
+    };
+    await mirror.sync();
+    expect([seen >= nth, copy.rows]).toEqual([true, shared()]);
+  });
+
+  test("a first load of mostly empty feeds takes one snapshot, and lists each feed once", async () => {
+    const { simulator, mirror, paths } = setUpMirror();
+    simulator.putRecord({ subject: simulator.grantConsent().subject, category: "labs" });
+    await mirror.sync();
+    expect(paths.filter((path) => path !== "/users")).toHaveLength(11);
+  });
+
   test("a listing that is read again gives only the rows that differ", async () => {
     const { patient, mirror, after, simulator, copy } = setUpMirror({ cursorLifetimeMs: 1000 });
     const { subject, ids } = patient(5);
@@ -348,8 +372,8 @@ describe("absence", () => {
     ]);
   });
 
-  test("a partial listing deletes nothing, is reported, and is read again until it is whole", async () => {
-    const { patient, mirror, after, simulator, copy, errors, shared, clock } = setUpMirror({
+  test("a partial listing in place of a rejected cursor deletes nothing, and is failing until it is whole", async () => {
+    const { patient, mirror, after, simulator, copy, shared, clock } = setUpMirror({
       cursorLifetimeMs: 600_000,
     });
     const { subject, ids } = patient(2, ["allergies", "labs"]);
@@ -357,18 +381,26 @@ describe("absence", () => {
     const loadedAt = (await mirror.status()).lastCompleteAt;
     simulator.finishSync({ subject, missingCategories: ["allergies"] });
     simulator.deleteRecord({ subject, category: "allergies", id: ids[0] });
-    await after(DAY_MS);
-    await after(700_000);
+    for (const waitMs of [DAY_MS, 700_000]) await failureOf(after(waitMs));
     expect(copy.rows.size).toBe(4);
-    expect(errors[0]).toMatchObject({
-      code: "listing_incomplete",
-      details: { subject, category: "allergies" },
+    expect(await mirror.status()).toMatchObject({
+      lastCompleteAt: loadedAt,
+      failing: [{ code: "listing_incomplete", about: { subject, category: "allergies" } }],
     });
-    expect((await mirror.status()).lastCompleteAt).toEqual(loadedAt);
     simulator.finishSync({ subject });
     await after(300_000);
     expect(copy.rows).toEqual(shared());
     expect((await mirror.status()).lastCompleteAt).toEqual(new Date(clock.now()));
+  });
+
+  test("a delete that the change feed tells of is no error, though listings are partial", async () => {
+    const { patient, mirror, simulator, tell, latest, copy, errors } = setUpMirror();
+    const { subject, ids } = patient(2, ["labs", "claims"]);
+    simulator.finishSync({ subject, missingCategories: ["claims"] });
+    await mirror.sync();
+    simulator.deleteRecord({ subject, category: "labs", id: ids[0] });
+    await tell(latest("records.updated"));
+    expect([copy.changes.at(-1), errors]).toMatchObject([{ id: ids[0], reason: "deleted" }, []]);
   });
 
   test.each(["not_started", "syncing", "failed", "reauthorization_required"])(
@@ -446,6 +478,24 @@ describe("a revoked source's records go while another category is missing for go
     await narrow.sync();
     expect([holdsIt(), copy.rows.size, errors]).toEqual([false, 2, []]);
   });
+
+  test.each([{}, { categories: ["claims"] }])(
+    "or, if no receipt names its source, the feed is failing (%o)",
+    async (selection) => {
+      const { mirrorOf, simulator, second, holdsIt, latest, hooks } = await twoSources();
+      const mirror = mirrorOf(selection);
+      hooks.rewrite = (body) => {
+        for (const receipt of body.consent?.receipts ?? []) receipt.source = null;
+      };
+      simulator.revokeConsent(second);
+      await mirror.notify(latest("consent.revoked"));
+      await failureOf(mirror.sync());
+      expect([holdsIt(), (await mirror.status()).failing]).toMatchObject([
+        true,
+        [{ code: "listing_incomplete", about: { category: "labs" } }],
+      ]);
+    },
+  );
 
   test("when its consent began and ended before one listing was finished", async () => {
     const { patient, mirror, simulator, copy, refuse, tell, latest } = setUpMirror({ maxPageSize: 2 });
@@ -692,6 +742,62 @@ describe("changes explain themselves", () => {
     await tell(latest("records.updated"));
     expect(news(copy)).toEqual([id]);
   });
+
+  test("while one source lacks a category, another's new records are news, and its own late ones are not", async () => {
+    const { mirror, simulator, tell, latest, copy } = setUpMirror();
+    const first = simulator.grantConsent({ categories: ["labs"], syncing: true });
+    const { subject } = first;
+    const { receiptId } = simulator.grantConsent({ subject, source: "system-b", syncing: true });
+    const put = (source) => simulator.putRecord({ subject, category: "labs", record: { source } }).id;
+    await mirror.sync();
+    put("system-a");
+    simulator.finishSync({ subject, receiptId: first.receiptId });
+    simulator.finishSync({ subject, receiptId, missingCategories: ["labs"] });
+    await tell(latest("sync.partial"));
+    const fresh = [put("system-a")];
+    put("system-b");
+    await tell(latest("records.updated"));
+    put("system-b");
+    simulator.finishSync({ subject, receiptId });
+    await tell(latest("sync.completed"));
+    fresh.push(put("system-b"));
+    await tell(latest("records.updated"));
+    expect([copy.rows.size, news(copy)]).toEqual([5, fresh]);
+  });
+
+  test("a record that only a comparison finds is history, and one that arrives during it is not", async () => {
+    const { patient, mirror, simulator, hooks, after, copy } = setUpMirror({ maxPageSize: 2 });
+    const { subject } = patient(3);
+    hooks.rewrite = (body, path) => path.endsWith("/labs") && Object.assign(body, { hasMore: false });
+    await mirror.sync();
+    const fresh = [];
+    hooks.rewrite = (body, path) => {
+      if (path.endsWith("/labs") && body.hasMore)
+        fresh.push(simulator.putRecord({ subject, category: "labs" }).id);
+    };
+    await after(DAY_MS);
+    expect([copy.rows.size, news(copy)]).toEqual([4, fresh]);
+  });
+
+  test.each([true, false])(
+    "what arrived while consent had lapsed is history (the old receipt is known: %s)",
+    async (isKnown) => {
+      const { patient, mirror, simulator, tell, latest, copy } = setUpMirror();
+      const { subject } = patient();
+      const put = () => simulator.putRecord({ subject, category: "labs" }).id;
+      if (isKnown) await mirror.notify(latest("consent.granted"));
+      await mirror.sync();
+      simulator.expireConsent({ subject });
+      put();
+      simulator.grantConsent({ subject, categories: ["labs"] });
+      await tell(latest("consent.granted"));
+      // This one overlaps the consent before it, so nothing has lapsed.
+      const fresh = put();
+      simulator.grantConsent({ subject, categories: ["labs"] });
+      await tell(latest("consent.granted"));
+      expect([copy.rows.size, news(copy)]).toEqual([3, [fresh]]);
+    },
+  );
 
   test("ended access names its event, receipt and time", async () => {
     const { patient, mirror, simulator, tell, latest, copy } = setUpMirror();

@@ -34,8 +34,8 @@ export interface Visit {
   selection: string;
   /** Adds up to the next reading of a feed that no hint asks for. */
   credit: number;
-  /** The receipts whose history is known to have arrived. */
-  synced?: string[] | undefined;
+  /** How each receipt's sync ended, as found while these categories were missing. */
+  syncs?: { missing: string; ended: Record<string, "complete" | "short"> } | undefined;
   /** When the receipts of a subject who asked for deletion were last judged. */
   reviewedAt?: number | undefined;
 }
@@ -64,10 +64,12 @@ export interface FeedState extends Position {
   /** The sources that earlier terms named. Only for these is it sure that records and receipts use the same name. */
   formerSources?: string[] | undefined;
   listing?: ListingProgress | undefined;
-  /** An incomplete listing lacked rows that the copy holds. With `"unsure"`, the change feed cannot vouch for them. */
+  /** An incomplete listing lacked rows that the copy holds. With `"unsure"`, they may have gone unannounced. */
   lacksRows?: "unsure" | "followed" | undefined;
-  /** The sources whose history is still arriving, `null` for any, and when the last of it came. */
-  syncing?: { sources: (string | null)[]; ended?: boolean; endedAt?: number | undefined } | undefined;
+  /** The sources whose history is still arriving, `null` for any. */
+  syncing?: (string | null)[] | undefined;
+  /** Those whose last history has arrived and has yet to be read, and when it came. */
+  syncEnded?: { sources: (string | null)[]; at?: number | undefined } | undefined;
   /** What may be loaded after the deletion request of this time. With no `sources`, all may. */
   permit?: { requestedAtMs: number; sources?: string[] | undefined } | undefined;
   /** Release 0.1.0's form of `permit`. */

@@ -1,7 +1,6 @@
-import { type HooksError, isObject, type Priority, type SavedValue, tookTooLong } from "@hooks/core/provider";
+import { type HooksError, type Priority, type SavedValue, tookTooLong } from "@hooks/core/provider";
 import { savedFeeds } from "../catch-up/position";
 import { getReceipt, refusedWith, undefinedIfNotFound } from "../endpoints";
-import { isIncomplete } from "../meta";
 import { getSnapshot, type Snapshot } from "../snapshot";
 import { type Block, blockKey, endAccess } from "./deletion";
 import { permitsOf } from "./permits";
@@ -20,11 +19,11 @@ import {
   type Visit,
   visitKey,
 } from "./state";
+import { readSyncs } from "./syncing";
 import { causeOf, type EventData, endsConsent, isAboutConsent } from "./tasks";
 
 /** With fewer feeds than this, reading them all costs about as much as a snapshot. */
 const FEEDS_WORTH_A_SNAPSHOT = 3;
-const STILL_SYNCING = new Set<unknown>(["not_started", "queued", "syncing"]);
 
 /** One look at a subject: whether its consent is as it was, and what its snapshot shows. */
 class SubjectVisit {
@@ -54,11 +53,14 @@ class SubjectVisit {
     const held = [...feeds].filter(([category]) => isSelected(category)).map(([, feed]) => feed);
     if (
       listed.severalSources ||
-      held.some((feed) => feed.consent !== listed.consent || feed.syncing || feed.partial)
+      held.some((feed) => feed.consent !== listed.consent || feed.syncing || feed.syncEnded || feed.partial)
     )
       return true;
     const count = listed.categories.filter(isSelected).length;
-    return count >= FEEDS_WORTH_A_SNAPSHOT && (pace !== "all" || this.#priority === "event");
+    // In a first load it spares each empty feed the second answer that would have to confirm it.
+    return (
+      count >= FEEDS_WORTH_A_SNAPSHOT && (pace !== "all" || this.#priority === "event" || held.length === 0)
+    );
   }
 
   get #selection(): string {
@@ -71,7 +73,7 @@ class SubjectVisit {
     const { listed, visit, block, lastList, feeds } = this.#known;
     const isSelected = run.selection.has({ subject });
     if (!isSelected && feeds.size === 0) return endAccess(run, subject);
-    const findings: Findings = { syncing: [], doubtsReceipts: false, permits: block && new Map() };
+    const findings: Findings = { doubtsReceipts: false, permits: block && new Map() };
     const listedAt = Math.max(listed.at ?? -Infinity, lastList?.startedAt ?? -Infinity);
     const next: Visit = {
       credit: Math.random(),
@@ -97,7 +99,8 @@ class SubjectVisit {
         // A snapshot with no receipts contradicts the user list, so it settles nothing.
         next.reviewedAt = snapshot.receipts.length > 0 ? next.at : undefined;
       }
-      findings.syncing = await this.#stillSyncing(snapshot, next);
+      next.syncs = await readSyncs(run, snapshot, visit?.syncs);
+      findings.syncs = next.syncs;
       if (endsConsent(notice) && snapshot.receipts.some(({ id }) => id === notice?.receiptId)) {
         const receipt = await getReceipt(run, notice?.receiptId as string).catch(undefinedIfNotFound);
         findings.doubtsReceipts = receipt?.status !== "active";
@@ -131,22 +134,6 @@ class SubjectVisit {
     const { listed, block, feeds } = this.#known;
     const isExpected = listed.consent !== null || (this.#run.selection.subjects !== undefined && !block);
     return refusedWith(error) === 404 && feeds.size === 0 && !isExpected;
-  }
-
-  /** `meta` stays partial for good if a source lacks a category, so the receipts must say whether more is coming. */
-  async #stillSyncing({ receipts, meta }: Snapshot, next: Visit): Promise<(string | null)[]> {
-    if (!isObject(meta) || !isIncomplete(meta, "")) return [];
-    const syncing: (string | null)[] = [];
-    const synced: string[] = [];
-    for (const { id, source } of receipts) {
-      const receipt = next.synced?.includes(id)
-        ? undefined
-        : await getReceipt(this.#run, id).catch(undefinedIfNotFound);
-      if (STILL_SYNCING.has(receipt?.syncStatus)) syncing.push(source ?? null);
-      else synced.push(id);
-    }
-    next.synced = synced;
-    return syncing;
   }
 }
 
