@@ -310,6 +310,55 @@ describe("only FinchNode's word deletes", () => {
   });
 });
 
+describe("a subject with several sources, whose snapshot always gets 504", () => {
+  function largeChart() {
+    const world = setUp();
+    const { simulator } = world;
+    const { subject, receiptId } = world.patient(1, ["labs", "vitals"]);
+    const second = simulator.grantConsent({ subject, source: "system-b", categories: ["labs"] });
+    simulator.grantConsent({ subject, source: "system-b", categories: ["vitals"] });
+    simulator.putRecord({ subject, category: "labs" });
+    world.refuse("/records$", 504);
+    return { ...world, subject, receiptId, second };
+  }
+
+  test("is read by its feeds, and loses the records of a receipt that has ended", async () => {
+    const { catchUp, copy, shared, simulator, second } = largeChart();
+    await catchUp();
+    expect(copy.rows.size).toBe(3);
+    simulator.revokeConsent(second);
+    await catchUp();
+    expect([copy.rows.size, copy.rows]).toEqual([2, shared()]);
+  });
+
+  test("does not fail for a source that never had records in a partial feed", async () => {
+    const { catchUp, copy, simulator, refuse, subject, receiptId } = largeChart();
+    simulator.finishSync({ subject, receiptId, missingCategories: ["vitals"] });
+    simulator.intercept(undefined);
+    await catchUp();
+    refuse("/records$", 504);
+    await catchUp();
+    expect(copy.rows.size).toBe(2);
+  });
+
+  test("fails only for a feed whose partial listing may hide that a receipt has ended", async () => {
+    const { catchUp, copy, shared, simulator, second, subject, receiptId } = largeChart();
+    simulator.finishSync({ subject, receiptId, missingCategories: ["vitals"] });
+    for (const _run of [1, 2]) await catchUp();
+    simulator.revokeConsent(second);
+    for (const _run of [1, 2]) {
+      const { details } = await failureOf(catchUp());
+      expect([details?.failures, copy.rows.size]).toMatchObject([[{ category: "labs", status: 504 }], 2]);
+    }
+    simulator.intercept(undefined);
+    await catchUp();
+    expect([...copy.rows.values()]).toMatchObject([{ source: "system-a" }]);
+    simulator.finishSync({ subject });
+    await catchUp();
+    expect(copy.rows).toEqual(shared());
+  });
+});
+
 describe("odd answers", () => {
   test.for([504, 408, 524])("pages shrink while large ones get %i, and stay small", async (status) => {
     const { patient, catchUp, copy, simulator } = setUp();

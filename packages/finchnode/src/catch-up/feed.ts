@@ -7,14 +7,30 @@ import {
   hasId,
   isAccessEnded,
   isCursorRejected,
+  isId,
   recordPages,
   unreadable,
   upsertOf,
 } from "../endpoints";
 import { isIncomplete } from "../meta";
-import { feedKey, hasUnnamedSource, type Position, partialIn, sourcesIn, type Terms } from "./position";
+import {
+  feedKey,
+  hasUnnamedSource,
+  type Position,
+  partialIn,
+  sourceOf,
+  sourcesIn,
+  type Terms,
+} from "./position";
 
 type Steps<Result = void> = AsyncGenerator<Step<FinchnodeChange>, Result>;
+
+/** What a run has found out about a feed's consent. */
+export interface Findings {
+  terms: Terms;
+  /** Why no snapshot came. A receipt may then have ended, which only a listing would show. */
+  snapshotError?: unknown;
+}
 
 interface Listing {
   records: Map<string, RecordChange>;
@@ -30,8 +46,19 @@ function isUnder(saved: Position, { consent, receipts }: Terms): boolean {
 
 /** Whether a receipt or a source that the feed was listed under has gone. */
 function hasShrunk(saved: Position, now: Terms): boolean {
-  const [before, after] = [sourcesIn(saved), sourcesIn(now)];
+  const named = sourcesIn(saved);
+  // Of several sources that only the user list named, some may never have shared this category.
+  const isVague = saved.receipts === undefined && named.length > 1;
+  const before =
+    isVague && saved.heldSources
+      ? named.filter((source) => saved.heldSources?.includes(source as string))
+      : named;
+  const after = sourcesIn(now);
   return (now.receipts ?? now.consent) !== undefined && before.some((source) => !after.includes(source));
+}
+
+function sourcesOf(changes: RecordChange[]): string[] {
+  return [...new Set(changes.map(sourceOf).filter(isId))];
 }
 
 /** Replaces all that the caller holds for a feed. */
@@ -45,18 +72,24 @@ function* replace(
   yield { changes, save: [[feedKey(feed), position]] };
 }
 
-/** Reads the change feed to its end. Returns `false` if only a listing can tell what is there. */
-async function* follow(call: Call, feed: FeedId, saved: Position): Steps<boolean> {
-  let { strays } = saved;
+/** Reads the change feed to its end. Returns the position there, or nothing if only a listing can tell. */
+async function* follow(call: Call, feed: FeedId, saved: Position): Steps<Position | undefined> {
+  let position = saved;
   try {
     for await (const { changes, cursor } of changePages(call, feed, saved.cursor)) {
-      if (changes === undefined) return false;
-      if (hasUnnamedSource(changes, saved)) strays ??= "new";
-      yield { changes, save: [[feedKey(feed), { ...saved, cursor, strays }]] };
+      if (changes === undefined) return undefined;
+      const { strays, heldSources } = position;
+      position = {
+        ...position,
+        cursor,
+        strays: strays ?? (hasUnnamedSource(changes, saved) ? "new" : undefined),
+        heldSources: heldSources && [...new Set([...heldSources, ...sourcesOf(changes)])],
+      };
+      yield { changes, save: [[feedKey(feed), position]] };
     }
-    return true;
+    return position;
   } catch (error) {
-    if (isCursorRejected(error)) return false;
+    if (isCursorRejected(error)) return undefined;
     throw error;
   }
 }
@@ -80,10 +113,16 @@ async function readListing(call: Call, feed: FeedId, times: number): Promise<Lis
   return listing;
 }
 
-async function* list(call: Call, feed: FeedId, terms: Terms, saved: Position | undefined): Steps {
+async function* list(
+  call: Call,
+  feed: FeedId,
+  { terms, snapshotError }: Findings,
+  saved: Position | undefined,
+): Steps {
   const { records, cursor, partial, hasNameless } = await readListing(call, feed, saved ? 2 : 1);
   const upserts = [...records.values()];
-  const position: Position = { ...terms, cursor, partial };
+  const listedSources = sourcesOf(upserts);
+  const position: Position = { ...terms, cursor, partial, heldSources: listedSources };
   if (hasUnnamedSource(upserts, terms))
     position.strays = saved?.strays && saved.consent === terms.consent ? "checked" : "new";
   // Ended consent outweighs a listing's doubts: what it hides returns once it is whole.
@@ -93,18 +132,27 @@ async function* list(call: Call, feed: FeedId, terms: Terms, saved: Position | u
     return;
   }
   // A reset could drop a record that is hidden or has lost its id, so the others are passed on without one.
-  yield { changes: [], save: [[feedKey(feed), { consent: saved?.consent, receipts: saved?.receipts }]] };
+  const heldBefore = saved ? (saved.heldSources ?? sourcesIn(saved).filter(isId)) : [];
+  const absentSources = heldBefore.filter((source) => !listedSources.includes(source));
+  position.heldSources = [...listedSources, ...absentSources];
+  const { consent, receipts, heldSources } = saved ?? {};
+  yield { changes: [], save: [[feedKey(feed), { consent, receipts, heldSources }]] };
   yield { changes: upserts, save: hasNameless ? [] : [[feedKey(feed), position]] };
   if (hasNameless) throw unreadable("a record with no `id`");
+  // Only the snapshot could tell whether their records are hidden or no longer shared.
+  if (snapshotError && absentSources.length > 0) throw snapshotError;
 }
 
 /** Brings one feed up to date: from its cursor if that can be trusted, and otherwise by a full listing. */
-export async function* readFeed(call: Call, state: SavedState, feed: FeedId, terms: Terms): Steps {
+export async function* readFeed(call: Call, state: SavedState, feed: FeedId, findings: Findings): Steps {
   const saved = await state.get<Position>(feedKey(feed));
   try {
-    const followed =
-      saved?.cursor !== undefined && isUnder(saved, terms) && (yield* follow(call, feed, saved));
-    if (!followed || saved.partial) yield* list(call, feed, terms, saved);
+    const canFollow = saved?.cursor !== undefined && isUnder(saved, findings.terms);
+    const followed = canFollow ? yield* follow(call, feed, saved) : undefined;
+    if (!followed || followed.partial || findings.snapshotError) {
+      const { heldSources } = followed ?? saved ?? {};
+      yield* list(call, feed, findings, saved && { ...saved, heldSources });
+    }
   } catch (error) {
     if (!isAccessEnded(error)) throw error;
     if (saved) yield* replace(feed, [{ type: "access_ended", ...feed }], null);

@@ -22,6 +22,8 @@ export interface Position extends Terms {
   strays?: "new" | "checked" | undefined;
   /** The last listing called itself incomplete: `"missing"` if it named this category. */
   partial?: "missing" | "other" | undefined;
+  /** The sources of the records that the caller may hold. Only `catchUp` notes them. */
+  heldSources?: string[] | undefined;
 }
 
 /** What the user list says of a subject. */

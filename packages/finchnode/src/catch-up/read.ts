@@ -1,11 +1,11 @@
-import type { SavedState, Step } from "@hooks/core/provider";
+import { type SavedState, type Step, tookTooLong } from "@hooks/core/provider";
 import type { FinchnodeChange } from "../changes";
 import { type Call, getAllowedCategories, isUser, unreadable, userPages } from "../endpoints";
-import { getSnapshot } from "../snapshot";
+import { getSnapshot, type Snapshot } from "../snapshot";
 import { type FeedFailure, failureOf, feedsFailed, isFeedError } from "./failures";
-import { readFeed } from "./feed";
+import { type Findings, readFeed } from "./feed";
 import { interleave } from "./interleave";
-import { type ListedUser, listedUserOf, receiptsFor, savedFeeds, type Terms } from "./position";
+import { type ListedUser, listedUserOf, receiptsFor, savedFeeds } from "./position";
 import type { Selection } from "./selection";
 
 interface Run extends Call {
@@ -20,7 +20,7 @@ interface Subject {
 }
 
 /** One feed to read, or one subject whose snapshot must be read first. */
-type Job = { subject: string; category: string; terms: Terms } | (Subject & { category?: undefined });
+type Job = { subject: string; category: string; findings: Findings } | (Subject & { category?: undefined });
 
 /** After this many failures in a row, check that the API is up before trying thousands more. */
 const FAILURES_BEFORE_PROBE = 20;
@@ -52,15 +52,31 @@ function feedJobs(
   { selection }: Run,
   { subject, held, user }: Subject,
   shared: string[],
-  receiptsOf?: (category: string) => string,
+  { snapshot, snapshotError }: { snapshot?: Snapshot | undefined; snapshotError?: unknown } = {},
 ): Job[] {
   return [...new Set([...held, ...shared])]
     .filter((category) => selection.has({ subject, category }))
     .map((category) => ({
       subject,
       category,
-      terms: { consent: user?.consent, receipts: receiptsOf?.(category) },
+      findings: {
+        terms: { consent: user?.consent, receipts: snapshot && receiptsFor(snapshot, category) },
+        snapshotError,
+      },
     }));
+}
+
+/** A snapshot has no pages, so that of a large chart may never come. The user list and the feeds must then do. */
+async function jobsFromSnapshot(run: Run, each: Subject): Promise<Job[]> {
+  const listed = each.user?.categories;
+  const only = run.selection.among(listed);
+  try {
+    const snapshot = only?.length === 0 ? undefined : await getSnapshot(run, each.subject, only);
+    return feedJobs(run, each, snapshot?.categories ?? [], { snapshot });
+  } catch (error) {
+    if (!tookTooLong(error) || !listed) throw error;
+    return feedJobs(run, each, listed, { snapshotError: error });
+  }
 }
 
 /** Reads every selected feed once. */
@@ -83,12 +99,8 @@ export async function* readAll(run: Run): AsyncGenerator<Step<FinchnodeChange>> 
   async function* start(job: Job, own: AbortSignal): AsyncGenerator<Step<FinchnodeChange>> {
     const call = { ...run, signal: own };
     const { subject, category } = job;
-    if (category !== undefined) return yield* readFeed(call, run.state, { subject, category }, job.terms);
-    const only = selection.among(job.user?.categories);
-    const snapshot = only?.length === 0 ? undefined : await getSnapshot(call, subject, only);
-    jobs.push(
-      ...feedJobs(run, job, snapshot?.categories ?? [], snapshot && ((name) => receiptsFor(snapshot, name))),
-    );
+    if (category !== undefined) return yield* readFeed(call, run.state, { subject, category }, job.findings);
+    jobs.push(...(await jobsFromSnapshot(call, job)));
   }
 
   let failuresInARow = 0;
