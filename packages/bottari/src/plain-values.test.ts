@@ -36,6 +36,9 @@ test.each([
   ["date", { start: "2026-01-01T09:00", time_zone: "Asia/Kolkata" }, at("2026-01-01T03:30Z")],
   ["date", { start: "2026-03-08T03:30:00", time_zone: "America/New_York" }, at("2026-03-08T07:30Z")],
   ["date", { start: "2026-01-01T09:00", time_zone: "Nowhere" }, unreadable],
+  ["date", { start: "2026-02-30" }, unreadable],
+  ["date", { start: "2026-01-01", end: "2026-04-31T09:00Z" }, unreadable],
+  ["date", { start: "2028-02-29T23:00-05:00" }, at("2028-03-01T04:00Z")],
   ["date", { start: "May 5" }, unreadable],
   ["created_time", "2026-01-01T00:00:00.000Z", new Date("2026-01-01")],
   ["last_edited_time", "2026-01-02T00:00:00.000Z", new Date("2026-01-02")],
@@ -70,6 +73,15 @@ test("a relation that was cut short fails a schema that expects a list", () => {
   const schema = z.object({ Cell: z.array(z.string()) });
   expect(schema.safeParse(plainValues(rowWith(cutOff))).success).toBe(false);
   expect(schema.parse(plainValues(rowWith({ ...cutOff, has_more: false })))).toEqual({ Cell: ["r1"] });
+});
+
+test.each([
+  ["people", [user], { cutOff: true, ids: ["u1"] }],
+  ["rollup", { type: "array", array: [] }, unreadable],
+  ["rollup", { type: "number", number: 3 }, unreadable],
+  ["rich_text", [{ plain_text: "The start" }], unreadable],
+])("%s %j that was cut short does not pass for the whole", (type, value, plain) => {
+  expect(plainValues(rowWith({ type, [type]: value, has_more: true }))).toEqual({ Cell: plain });
 });
 
 test.each([

@@ -14,7 +14,7 @@ export interface PlainDate {
   allDay: boolean;
 }
 
-/** A relation of which Bottari sent only a part. It is no list, so that it cannot pass for the whole. */
+/** A relation or a list of people of which Bottari sent only a part. It is no list, so that it cannot pass for the whole. */
 export interface CutOffRelation {
   /** The field to narrow on. */
   cutOff: true;
@@ -22,7 +22,7 @@ export interface CutOffRelation {
   ids: string[];
 }
 
-/** A cell of a new type or an odd shape, or a result that Bottari did not compute. It is not `null`, which means empty. */
+/** A cell of a new type or an odd shape, or a value that Bottari did not finish. It is not `null`, which means empty. */
 export interface UnreadableCell {
   /** The field to narrow on. The cell itself is in the row's `properties`. */
   unreadable: true;
@@ -68,7 +68,15 @@ function computedValue(result: BottariComputed): PlainValue {
   }
 }
 
+function idsOf(items: { id: string }[], { has_more }: BottariProperty): PlainValue {
+  const ids = items.map(({ id }) => id);
+  return has_more ? { cutOff: true, ids } : ids;
+}
+
 function cellValue(cell: BottariProperty): PlainValue {
+  if (cell.type === "people") return idsOf(cell.people, cell);
+  if (cell.type === "relation") return idsOf(cell.relation, cell);
+  if (cell.has_more) return { unreadable: true };
   switch (cell.type) {
     case "title":
     case "rich_text":
@@ -94,16 +102,10 @@ function cellValue(cell: BottariProperty): PlainValue {
       return instantOf(cell.created_time);
     case "last_edited_time":
       return instantOf(cell.last_edited_time);
-    case "people":
-      return cell.people.map(({ id }) => id);
     case "created_by":
       return cell.created_by.id;
     case "last_edited_by":
       return cell.last_edited_by.id;
-    case "relation": {
-      const ids = cell.relation.map(({ id }) => id);
-      return cell.has_more ? { cutOff: true, ids } : ids;
-    }
     case "files":
       return cell.files.map(({ file, external }) => (file ?? external)?.url ?? { unreadable: true });
     case "place":

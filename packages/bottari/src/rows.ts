@@ -146,7 +146,7 @@ export interface BottariPropertyBase<Type extends string> {
   id?: string;
   /** Names the field that holds the value. */
   type: Type;
-  /** On a relation, whether the list was cut short. */
+  /** Whether the value was cut short, as a relation is past 25 rows. */
   has_more?: boolean;
 }
 
