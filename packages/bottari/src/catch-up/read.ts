@@ -38,6 +38,8 @@ export interface Answer extends Omit<ScanStep, "results" | "others"> {
   changes: BottariChange[];
   /** The rows that exist and could not be read. */
   partialIds: string[];
+  /** None of its rows is from before this minute. */
+  from: number;
 }
 
 /** Where reads by time go on from. */
@@ -106,6 +108,7 @@ export class Reading {
     const inTrash = of === "trash";
     const listing = { api, pageSize, dataSourceId, inTrash, meter: this.meter, gate };
     const isWhole = from.place.kind === "open" && frontier(from.place) === 0;
+    let reached = frontier(from.place);
     let hasRows = false;
     let hasMisfits = false;
     for await (const { results, others, ...step } of scan(listing, from, {
@@ -129,7 +132,8 @@ export class Reading {
         : results.some(({ minute }) => minute !== undefined);
       const isMisread = !inTrash && hasMisfits && !hasRows;
       if (isMisread && (step.gaps || results.length + others > 1)) throw noRows();
-      yield { ...step, changes, partialIds };
+      yield { ...step, changes, partialIds, from: reached };
+      reached = frontier(step.position.place);
 
       this.#rows += changes.length;
       this.#partialRows += partialIds.length;

@@ -53,7 +53,7 @@ async function* scanAll(run: Run, progress: Progress, from: Position): Steps {
     // From here on, edits behind a first load are read by time.
     if (!hasPosition && progress.round === 1) save.push([LIVE_KEY, positionAt(horizon)]);
     hasPosition = true;
-    yield run.stepFor(answer, ...save);
+    yield await run.stepFor(answer, ...save);
   }
   run.reading.throwForGaps();
 }

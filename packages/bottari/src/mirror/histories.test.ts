@@ -101,8 +101,18 @@ function world(seed, { vanishing }) {
     for (let count = below(most + 1); count > 0; count--) write(random() < 0.3 ? ids[below(8)] : undefined);
   };
 
+  async function withPartialRows(body) {
+    sim.intercept(undefined);
+    const response = await query(sim, body).finally(() => sim.intercept(misbehave));
+    if (!response.ok) return response;
+    const list = await response.json();
+    const results = list.results.map((row) => (random() < 0.2 ? { object: "page", id: row.id } : row));
+    return Response.json({ ...list, results }, { headers: response.headers });
+  }
+
   async function misbehave(request) {
-    const { start_cursor } = await request.json();
+    const body = await request.json();
+    const { start_cursor } = body;
     if (start_cursor && random() < 0.3) write(cursorRow(start_cursor));
     if (random() < 0.6) writeSome(pick(2, 6, 30));
     if (random() < 0.2) sim.clock.advance(below(40_000));
@@ -114,6 +124,7 @@ function world(seed, { vanishing }) {
       wrongAnswerAt = sim.clock.now();
       return Response.json({ results: [], has_more: false });
     }
+    if (roll > 0.95 && vanishing && !body.in_trash) return withPartialRows(body);
   }
 
   const copy = new Map();
@@ -193,9 +204,9 @@ async function withCatchUp(seed) {
   return complete && isRight();
 }
 
-/** A run that resumes also reports the gaps of the run before it. */
+/** A run that resumes also reports the gaps and the partial rows of the run before it. */
 function allowInheritedGap(error) {
-  if (!["cursor_rejected", "scan_unsettled"].includes(error.code)) throw error;
+  if (!["cursor_rejected", "scan_unsettled", "listing_incomplete"].includes(error.code)) throw error;
 }
 
 async function withMirror(seed) {

@@ -32,7 +32,7 @@ async function* readEdits(run: Run, notes: { read?: Rest } = {}): Steps {
   if (run.live === undefined) return;
   const startedAt = run.context.now();
   for await (const answer of run.reading.scan({ of: "live", from: run.live })) {
-    const step = run.stepFor(answer, [LIVE_KEY, answer.position]);
+    const step = await run.stepFor(answer, [LIVE_KEY, answer.position]);
     if (answer.gaps?.length !== 0) {
       yield step;
       continue;
@@ -119,6 +119,8 @@ export async function* retryRow(run: Run, id: string, change: SetAside): Steps {
     const found = answer.changes.find((each) => each.id === id);
     if (found?.type === "upsert")
       return yield { changes: [{ ...found, isNew: true, backfill: change.backfill }] };
+    if (answer.partialIds.includes(id))
+      return yield await run.stepFor({ ...answer, changes: [], partialIds: [id] });
     if (frontier(answer.position.place) > change.minute) break;
   }
   run.reading.throwForGaps();

@@ -1,7 +1,10 @@
 import type { MirrorContext, MirrorStep, SavedValue } from "@hooks/core/provider";
 import { type Answer, LIVE_KEY, type Reader, Reading } from "../catch-up/read";
 import type { Position } from "../catch-up/scan";
+import { HISTORY_KEY, History, type SavedHistory } from "./history";
+import { PartialRows, REREADING_KEY, type Rereading } from "./partial-rows";
 import type { BottariMirrorChange } from "./source";
+import { REREAD } from "./tasks";
 
 export type RunStep = MirrorStep<BottariMirrorChange>;
 export type Steps<Result = void> = AsyncGenerator<RunStep, Result>;
@@ -33,6 +36,8 @@ export interface Notes {
 
 const NOTES_KEY = ["notes"];
 
+type Saved = [Notes?, Position?, SavedHistory?, Rereading?];
+
 /** What one task works with. Tasks never run together, so the notes that it read stay true. */
 export class Run {
   readonly reader: Reader;
@@ -43,19 +48,23 @@ export class Run {
   readonly live: Position | undefined;
   /** When the last comparison began. There is none until the first load has ended. */
   readonly comparedAt: number | undefined;
+  readonly partialRows: PartialRows;
+  readonly #history: History;
 
-  private constructor(reader: Reader, context: MirrorContext, notes: Notes, live: Position | undefined) {
+  private constructor(reader: Reader, context: MirrorContext, [notes = {}, live, history, rereading]: Saved) {
     this.reader = reader;
     this.context = context;
     this.reading = new Reading(reader, context);
     this.notes = notes;
     this.live = live;
     this.comparedAt = live && (notes.comparedAt ?? context.lastComparedAt);
+    this.partialRows = new PartialRows(context.state, rereading);
+    this.#history = new History(context, history);
   }
 
   static async open(reader: Reader, context: MirrorContext): Promise<Run> {
-    const [notes = {}, live] = (await context.state.getMany([NOTES_KEY, LIVE_KEY])) as [Notes?, Position?];
-    return new Run(reader, context, notes, live);
+    const saved = await context.state.getMany([NOTES_KEY, LIVE_KEY, HISTORY_KEY, REREADING_KEY]);
+    return new Run(reader, context, saved as Saved);
   }
 
   get isComparisonDue(): boolean {
@@ -69,25 +78,30 @@ export class Run {
     this.notes = { ...this.notes, ...update };
     const { editsAt, removalsAt, comparedAt } = this.notes;
     const isLoaded = (comparedAt ?? this.comparedAt) !== undefined;
-    const completeAt =
+    const checkedAt =
       isLoaded && editsAt !== undefined && removalsAt !== undefined
         ? Math.min(editsAt, removalsAt)
         : undefined;
+    const isComplete = checkedAt !== undefined && !this.partialRows.rereading;
     return {
       changes: [],
       save: [[NOTES_KEY, this.notes], ...others],
-      covered: { checkedAt: completeAt, completeAt, comparedAt },
+      covered: isComplete ? { checkedAt, completeAt: checkedAt, comparedAt } : { checkedAt },
     };
   }
 
-  stepFor({ changes, partialIds }: Answer, ...save: SavedValue[]): RunStep {
-    const backfill = this.comparedAt === undefined;
+  async stepFor(answer: Answer, ...save: SavedValue[]): Promise<RunStep> {
+    const { changes, partialIds } = answer;
+    const history = await this.#history.note(answer, this.comparedAt === undefined);
     return {
       changes: changes.map((change) =>
-        change.type === "upsert" ? { ...change, isNew: true, backfill } : { ...change, reason: "trashed" },
+        change.type === "upsert"
+          ? { ...change, isNew: true, backfill: history.ids.has(change.id) }
+          : { ...change, reason: "trashed" },
       ),
       present: partialIds.map((id) => [id]),
-      save,
+      save: [...save, ...history.save, ...(await this.partialRows.note(answer))],
+      tasks: partialIds.length > 0 ? [REREAD] : [],
     };
   }
 }

@@ -10,6 +10,7 @@ function mirrored(switches = {}, options = {}) {
   const { now } = sim.clock;
   const copy = new Map();
   const applied = [];
+  const refused = new Set();
   const mirror = createMirror({
     source: client.source({ dataSourceId, ...options }),
     store: memoryStore({ now }),
@@ -17,6 +18,7 @@ function mirrored(switches = {}, options = {}) {
     now,
     onError() {},
     apply(changes) {
+      if (changes.some(({ id }) => refused.has(id))) throw new Error("Refused");
       applied.push(...changes);
       applyTo(copy, changes);
     },
@@ -42,7 +44,7 @@ function mirrored(switches = {}, options = {}) {
     });
     return mirror.sync({ signal: budget.signal });
   }
-  return { sim, mirror, copy, applied, subscribe, syncAfter, syncWithin };
+  return { sim, mirror, copy, applied, refused, subscribe, syncAfter, syncWithin };
 }
 
 function recordQueries(sim) {
@@ -50,6 +52,19 @@ function recordQueries(sim) {
   sim.intercept(async (request) => void bodies.push(await request.json()));
   return bodies;
 }
+
+function rewriting(sim, rewrite) {
+  sim.intercept(async (request) => {
+    sim.intercept(undefined);
+    const body = await (
+      await sim.fetch(request.url, { method: "POST", headers: request.headers, body: await request.text() })
+    ).json();
+    rewriting(sim, rewrite);
+    return Response.json({ ...body, results: rewrite(body.results) });
+  });
+}
+
+const newsIn = (applied) => applied.flatMap(({ id, isNew, backfill }) => (isNew && !backfill ? id : []));
 
 test("with no events, a comparison finds purged, moved and restored rows", async () => {
   const { sim, mirror, copy, applied, syncAfter } = mirrored();
@@ -247,6 +262,73 @@ test("changes say whether a row is new, whether it is history, where it is and w
   ]);
 });
 
+test.each([
+  ["a comparison", "row-2", () => DAY],
+  ["a comparison", "row-250", () => DAY],
+  ["an edit", "row-2", (sim, id) => sim.editRow(id) && 5 * MINUTE],
+])("when %s brings %s, which the first load set aside, it is still history", async (_, id, prepare) => {
+  const { sim, mirror, applied, refused, syncAfter, copy } = mirrored();
+  sim.seedRows(250);
+  refused.add(id);
+  await failure(mirror.sync());
+  await failure(syncAfter(prepare(sim, id)));
+  refused.clear();
+  const created = sim.createRow();
+  await syncAfter(10 * MINUTE);
+  expect([copy.size, newsIn(applied)]).toEqual([251, [created.id]]);
+});
+
+describe("a row that comes without its content", () => {
+  const withheld = (ids) => (results) =>
+    results.map((row) => (ids.has(row.id) ? { object: "page", id: row.id } : row));
+
+  test("is read again, and is news or history as it would have been", async () => {
+    const { sim, mirror, copy, applied, syncAfter } = mirrored();
+    function withholdOnce(...ids) {
+      const left = new Set(ids);
+      rewriting(sim, (results) => {
+        const sent = withheld(left)(results);
+        for (const { id } of results) left.delete(id);
+        return sent;
+      });
+    }
+    sim.seedRows(250);
+    withholdOnce("row-2", "row-240");
+    await mirror.sync();
+    expect(copy).toEqual(liveRows(sim));
+    sim.editRow("row-1", { title: "Edited" });
+    const first = sim.createRow();
+    sim.clock.advance(3 * MINUTE);
+    const second = sim.createRow();
+    withholdOnce("row-1", first.id);
+    await syncAfter(3 * MINUTE);
+    expect([copy, newsIn(applied).sort()]).toEqual([liveRows(sim), [first.id, second.id]]);
+  });
+
+  test.each(["is sent whole", "is purged"])("is failing, at little cost, until it %s", async (ending) => {
+    const { sim, mirror, copy, syncAfter } = mirrored();
+    sim.seedRows(2000);
+    await mirror.sync();
+    const loadedAt = (await mirror.status()).lastCompleteAt;
+    const ids = new Set(["row-5", "row-1900"]);
+    rewriting(sim, withheld(ids));
+    await failure(syncAfter(DAY));
+    const before = sim.requestCount();
+    await failure(syncAfter(5 * MINUTE));
+    // Each request is counted twice, because it is passed on.
+    expect(sim.requestCount() - before).toBeLessThanOrEqual(2 * 8);
+    const { lastCompleteAt, failing } = await mirror.status();
+    expect(failing).toMatchObject([
+      { code: "listing_incomplete", message: expect.stringContaining("row-5") },
+    ]);
+    expect([copy.size, lastCompleteAt < loadedAt.getTime() + DAY + 5 * MINUTE]).toEqual([2000, true]);
+    if (ending === "is purged") for (const id of ids) sim.purgeRow(id);
+    ids.clear();
+    for (const _check of [1, 2]) await syncAfter(5 * MINUTE);
+    expect(await mirror.status()).toMatchObject({ failing: [], lastCompleteAt: new Date(sim.clock.now()) });
+  });
+});
+
 test("a rebuild into a table that was not emptied leaves no orphans", async () => {
   const { sim, mirror, copy, applied } = mirrored();
   sim.seedRows(3);
@@ -259,17 +341,6 @@ test("a rebuild into a table that was not emptied leaves no orphans", async () =
 });
 
 describe("when Bottari is not as assumed", () => {
-  function rewriting(sim, rewrite) {
-    sim.intercept(async (request) => {
-      sim.intercept(undefined);
-      const body = await (
-        await sim.fetch(request.url, { method: "POST", headers: request.headers, body: await request.text() })
-      ).json();
-      rewriting(sim, rewrite);
-      return Response.json({ ...body, results: rewrite(body.results) });
-    });
-  }
-
   test.each([
     ["no `properties`", ({ properties, ...row }) => ({ ...row, cells: properties })],
     ["only an id", ({ id }) => ({ id })],
@@ -349,7 +420,7 @@ describe("nothing is deleted", () => {
   test("for a partial result", async () => {
     const { sim, copy, syncAfter } = await loaded();
     sim.editRow("row-1", { partial: true });
-    await syncAfter(DAY);
+    await failure(syncAfter(DAY));
     expect(copy.size).toBe(400);
   });
 

@@ -6,6 +6,7 @@ import type { Reader } from "../catch-up/read";
 import { compare, wantComparison } from "./comparison";
 import { stableContent } from "./content";
 import { check, noteClaim, readForEvent, retryRow, type SetAside, verifyClaims } from "./reads";
+import { rereadPartialRows } from "./reread";
 import { Run, type Steps } from "./run";
 import { type Claim, READ, rulesFor, tasksFor } from "./tasks";
 import { checkTrash } from "./trash";
@@ -51,6 +52,8 @@ async function* read(reader: Reader, { key, data }: Task, context: MirrorContext
       return yield* verifyClaims(run);
     case "comparison":
       return yield* compare(run);
+    case "reread":
+      return yield* rereadPartialRows(run);
     case "row":
       return yield* retryRow(run, first, data as SetAside);
     default:

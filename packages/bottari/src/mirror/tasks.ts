@@ -9,6 +9,7 @@ export type Claim = "trashed" | "left" | "arrived";
 export const READ: Task = { key: ["read"] };
 export const VERIFY: Task = { key: ["verify"] };
 export const TRASH: Task = { key: ["trash"] };
+export const REREAD: Task = { key: ["reread"] };
 export const comparisonTask = (priority: Priority, afterMs = 0): Task => ({
   key: ["comparison", priority],
   afterMs,
@@ -29,6 +30,7 @@ export function rulesFor({ key: [kind, detail = ""] }: Task): TaskRules {
     case "check":
       return { priority: "search", rows: [] };
     case "trash":
+    case "reread":
       return { priority: "check", rows: [] };
     case "comparison":
       return { priority: detail as Priority, rows: [], last: detail === "event" };

@@ -25,7 +25,7 @@ export async function* readRecentTrash(run: Run, live: Position): Steps<boolean>
   const from = (await run.context.state.get<Position>(RECENT_TRASH_KEY)) ?? positionAt(frontier(live.place));
   let requests = 0;
   for await (const answer of run.reading.scan({ of: "trash", from })) {
-    yield run.stepFor(answer, [RECENT_TRASH_KEY, answer.position]);
+    yield await run.stepFor(answer, [RECENT_TRASH_KEY, answer.position]);
     if (answer.gaps ? answer.gaps.length > 0 : ++requests > affordableRequests(run)) return false;
   }
   return true;
@@ -44,15 +44,13 @@ export async function* readWholeTrash(run: Run): Steps<boolean> {
     const { gaps, position } = answer;
     const isTooLarge = gaps ? gaps.length > 0 : ++progress.requests > affordableRequests(run);
     if (!gaps && !isTooLarge) {
-      yield run.stepFor(answer, [WHOLE_TRASH_KEY, { ...progress, position }]);
+      yield await run.stepFor(answer, [WHOLE_TRASH_KEY, { ...progress, position }]);
       continue;
     }
     const removalsAt = Math.max(progress.startedAt, run.notes.removalsAt ?? 0);
-    const notes = run.noting(isTooLarge ? { trashTooLargeAt: now() } : { removalsAt }, [
-      WHOLE_TRASH_KEY,
-      null,
-    ]);
-    yield { ...notes, changes: run.stepFor(answer).changes };
+    const step = await run.stepFor(answer, [WHOLE_TRASH_KEY, null]);
+    const notes = isTooLarge ? { trashTooLargeAt: now() } : { removalsAt };
+    yield { ...run.noting(notes, ...(step.save ?? [])), changes: step.changes };
     if (isTooLarge) return false;
   }
   return true;
