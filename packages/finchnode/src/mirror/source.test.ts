@@ -393,6 +393,18 @@ describe("absence", () => {
     expect((await mirror.status()).lastCompleteAt).toEqual(new Date(clock.now()));
   });
 
+  test("forgetting the subject settles a feed that stays partial", async () => {
+    const { patient, mirror, after, simulator, copy, tell } = setUpMirror({ cursorLifetimeMs: 1000 });
+    const { subject, ids } = patient(2, ["labs", "claims"]);
+    simulator.finishSync({ subject, missingCategories: ["claims"] });
+    await mirror.sync();
+    simulator.deleteRecord({ subject, category: "labs", id: ids[0] });
+    await failureOf(after(300_000));
+    await tell({ type: "forget_subject", subject });
+    await after(300_000);
+    expect([copy.rows.size, (await mirror.status()).failing]).toEqual([1, []]);
+  });
+
   test("a delete that the change feed tells of is no error, though listings are partial", async () => {
     const { patient, mirror, simulator, tell, latest, copy, errors } = setUpMirror();
     const { subject, ids } = patient(2, ["labs", "claims"]);
