@@ -4,6 +4,7 @@ import { isIncomplete } from "../meta";
 import type { ConsentReceipt } from "../resources";
 import type { Snapshot } from "../snapshot";
 import type { Block } from "./deletion";
+import type { ReceiptOf } from "./receipts";
 import type { FeedState, Run } from "./state";
 
 /** The categories that may be loaded in spite of a block, each with the only sources that may if some may not. */
@@ -17,10 +18,14 @@ interface Receipts {
   isWhole: boolean;
 }
 
-async function receiptsOf(run: Run, { requestedAtMs }: Block, snapshot: Snapshot): Promise<Receipts> {
+async function receiptsOf(
+  { requestedAtMs }: Block,
+  snapshot: Snapshot,
+  receiptOf: ReceiptOf,
+): Promise<Receipts> {
   const receipts: Receipts = { newer: [], older: [], isWhole: !isIncomplete(snapshot.meta, "") };
   for (const { id } of snapshot.receipts) {
-    const receipt = await getReceipt(run, id);
+    const receipt = await receiptOf(id);
     const signedAtMs = Date.parse(receipt.signedAt);
     if (Number.isNaN(signedAtMs)) throw unreadable("a receipt with no usable `signedAt`");
     const isNewer = receipt.status === "active" && signedAtMs > requestedAtMs;
@@ -63,20 +68,21 @@ export async function permitsOf(
   run: Run,
   block: Block,
   feeds: ReadonlyMap<string, FeedState>,
-  snapshot: Snapshot,
+  { snapshot, receiptOf }: { snapshot: Snapshot; receiptOf: ReceiptOf },
   readAgain: () => Promise<Snapshot | undefined>,
 ): Promise<Permits | "all"> {
   const inForce: Permits = new Map();
   for (const [category, { permit }] of feeds) {
     if (permit?.requestedAtMs === block.requestedAtMs) inForce.set(category, permit.sources);
   }
-  const first = await receiptsOf(run, block, snapshot);
+  const first = await receiptsOf(block, snapshot, receiptOf);
   const permits = permitsUnder(run, first, inForce);
   if (!isWider(permits, inForce)) return permits;
 
   const again = await readAgain();
   if (again === undefined) return new Map();
-  const second = await receiptsOf(run, block, again);
+  const isOlder = (id: string): boolean => first.older.some((receipt) => receipt.id === id);
+  const second = await receiptsOf(block, again, (id) => (isOlder(id) ? receiptOf(id) : getReceipt(run, id)));
   const agreed: Receipts = {
     newer: first.newer.filter(({ id }) => second.newer.some((receipt) => receipt.id === id)),
     older: [...first.older, ...second.older],

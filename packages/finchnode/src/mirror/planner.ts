@@ -1,11 +1,12 @@
 import { digestOf, type Priority, type SavedValue, type Task } from "@hooks/core/provider";
 import { feedKey, receiptsFor, receiptsIn, type Terms } from "../catch-up/position";
-import { getReceipt, undefinedIfNotFound } from "../endpoints";
+import { undefinedIfNotFound } from "../endpoints";
 import { isIncomplete } from "../meta";
 import { partOf, type Snapshot } from "../snapshot";
 import type { Block } from "./deletion";
 import { isComparisonDue, needsListing } from "./feed";
 import type { Permits } from "./permits";
+import type { ReceiptOf } from "./receipts";
 import {
   consentKnownAt,
   earliest,
@@ -35,6 +36,7 @@ export interface Known {
 /** What the visit has found out. */
 export interface Findings {
   snapshot?: Snapshot | undefined;
+  receiptOf: ReceiptOf;
   /** Only after a deletion request. */
   permits?: Permits | undefined;
   syncs?: Visit["syncs"];
@@ -58,7 +60,6 @@ export class FeedPlanner {
   readonly #priority: Priority;
   readonly #known: Known;
   readonly #findings: Findings;
-  readonly #signedAt = new Map<string, number>();
 
   constructor(run: Run, event: EventData, priority: Priority, known: Known, findings: Findings) {
     this.#run = run;
@@ -183,14 +184,13 @@ export class FeedPlanner {
 
   /** The terms that a feed was last read under. If its receipts were not noted, their dates tell which they were. */
   async #termsOf({ consent, receipts, readAt, loading }: FeedState, category: string): Promise<Terms> {
-    const { snapshot } = this.#findings;
+    const { snapshot, receiptOf } = this.#findings;
     if (receipts !== undefined || !snapshot || loading || readAt === undefined) return { consent, receipts };
-    for (const { id } of snapshot.receipts) {
-      if (this.#signedAt.has(id)) continue;
-      const receipt = await getReceipt(this.#run, id).catch(undefinedIfNotFound);
-      this.#signedAt.set(id, Date.parse(receipt?.signedAt ?? ""));
+    const earlier: Snapshot["receipts"] = [];
+    for (const active of snapshot.receipts) {
+      const receipt = await receiptOf(active.id).catch(undefinedIfNotFound);
+      if (Date.parse(receipt?.signedAt ?? "") <= readAt) earlier.push(active);
     }
-    const earlier = snapshot.receipts.filter(({ id }) => (this.#signedAt.get(id) as number) <= readAt);
     return { consent, receipts: receiptsFor({ receipts: earlier }, category) };
   }
 

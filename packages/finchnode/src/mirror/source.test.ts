@@ -257,6 +257,13 @@ describe("deletion requests", () => {
     });
   });
 
+  test("an older receipt is asked for once in a visit, so that a short pass can finish one", async () => {
+    const { request, tell, simulator, subject, paths } = await afterDeletion();
+    simulator.grantConsent({ subject, source: "system-b", syncing: true });
+    await tell(request);
+    expect(paths.filter((path) => path === `/consents/${request.data.receiptId}`)).toHaveLength(1);
+  });
+
   test("once the old receipt has ended, a newer one loads records whatever their source is called", async () => {
     const { request, tell, simulator, subject, mirror, copy, hooks } = await afterDeletion();
     await tell(request);

@@ -1,9 +1,10 @@
 /* Whose history is still arriving. `meta` does not say, and stays partial for good if a source lacks a category. */
 import { isObject } from "@hooks/core/provider";
-import { getReceipt, undefinedIfNotFound } from "../endpoints";
+import { undefinedIfNotFound } from "../endpoints";
 import { isIncomplete } from "../meta";
 import type { Snapshot } from "../snapshot";
-import type { FeedState, Run, Visit } from "./state";
+import type { ReceiptOf } from "./receipts";
+import type { FeedState, Visit } from "./state";
 import type { EventData } from "./tasks";
 
 const STILL_SYNCING = new Set<unknown>(["not_started", "queued", "syncing"]);
@@ -14,7 +15,7 @@ function missingIn({ meta }: Snapshot): unknown[] {
 
 /** Asks the receipts how their syncs have ended. What is known stands while the same categories are missing. */
 export async function readSyncs(
-  run: Run,
+  receiptOf: ReceiptOf,
   snapshot: Snapshot,
   known: Visit["syncs"],
 ): Promise<Visit["syncs"]> {
@@ -23,7 +24,7 @@ export async function readSyncs(
   const ended = known?.missing === missing ? { ...known.ended } : {};
   for (const { id } of snapshot.receipts) {
     if (ended[id]) continue;
-    const status = (await getReceipt(run, id).catch(undefinedIfNotFound))?.syncStatus;
+    const status = (await receiptOf(id).catch(undefinedIfNotFound))?.syncStatus;
     if (!STILL_SYNCING.has(status)) ended[id] = status === "complete" ? "complete" : "short";
   }
   return { missing, ended };

@@ -1,10 +1,11 @@
 import { type HooksError, type Priority, type SavedValue, tookTooLong } from "@hooks/core/provider";
 import { savedFeeds } from "../catch-up/position";
-import { getReceipt, refusedWith, undefinedIfNotFound } from "../endpoints";
+import { refusedWith, undefinedIfNotFound } from "../endpoints";
 import { getSnapshot, type Snapshot } from "../snapshot";
 import { type Block, blockKey, endAccess } from "./deletion";
 import { permitsOf } from "./permits";
 import { FeedPlanner, type Findings, type Known } from "./planner";
+import { receiptsOnce } from "./receipts";
 import {
   type FeedState,
   LAST_LIST_KEY,
@@ -73,7 +74,8 @@ class SubjectVisit {
     const { listed, visit, block, lastList, feeds } = this.#known;
     const isSelected = run.selection.has({ subject });
     if (!isSelected && feeds.size === 0) return endAccess(run, subject);
-    const findings: Findings = { doubtsReceipts: false, permits: block && new Map() };
+    const receiptOf = receiptsOnce(run);
+    const findings: Findings = { receiptOf, doubtsReceipts: false, permits: block && new Map() };
     const listedAt = Math.max(listed.at ?? -Infinity, lastList?.startedAt ?? -Infinity);
     const next: Visit = {
       credit: Math.random(),
@@ -93,16 +95,18 @@ class SubjectVisit {
       next.at = askedAt;
       findings.snapshot = snapshot;
       if (block) {
-        const permits = await permitsOf(run, block, feeds, snapshot, () => getSnapshot(run, subject, only));
+        const permits = await permitsOf(run, block, feeds, { snapshot, receiptOf }, () =>
+          getSnapshot(run, subject, only),
+        );
         if (permits === "all") save.push([blockKey(subject), null]);
         findings.permits = permits === "all" ? undefined : permits;
         // A snapshot with no receipts contradicts the user list, so it settles nothing.
         next.reviewedAt = snapshot.receipts.length > 0 ? next.at : undefined;
       }
-      next.syncs = await readSyncs(run, snapshot, visit?.syncs);
+      next.syncs = await readSyncs(receiptOf, snapshot, visit?.syncs);
       findings.syncs = next.syncs;
       if (endsConsent(notice) && snapshot.receipts.some(({ id }) => id === notice?.receiptId)) {
-        const receipt = await getReceipt(run, notice?.receiptId as string).catch(undefinedIfNotFound);
+        const receipt = await receiptOf(notice?.receiptId as string).catch(undefinedIfNotFound);
         findings.doubtsReceipts = receipt?.status !== "active";
       }
     }
