@@ -18,7 +18,7 @@ import {
   type Visit,
   visitKey,
 } from "./state";
-import { tally } from "./tally";
+import { TALLY_MS_PER_FEED, tally } from "./tally";
 import { tallyTask, visitTask } from "./tasks";
 
 /** How far a reading of the user list has got. */
@@ -41,7 +41,6 @@ const PAGES_KEY = ["list-pages"];
 const LIST_SHARE = 0.35;
 /** However large the source, every second visit reads a feed unasked, so that each is read in the end. */
 const LEAST_PACE = 0.5;
-const TALLY_MS_PER_FEED = 20;
 const TASKS_PER_STEP = 1000;
 
 /** One reading of the user list, which finds the consent that began, changed or ended with no event. */
@@ -194,7 +193,7 @@ class Search {
       .map(([subject]) => visitTask("check", subject));
     tasks.push(tallyTask("check"));
     if (hasLoads) tasks.push(tallyTask("load"));
-    // The rolling check of a large source never runs dry. A tally reads every feed's state, so it slows down too.
+    // The rolling check of a large source never runs dry.
     const talliedAt = await state.get<number>(TALLY_KEY);
     if (feeds > checkRequests() && now() - (talliedAt ?? 0) >= feeds * TALLY_MS_PER_FEED)
       tasks.push(tallyTask("search"));
