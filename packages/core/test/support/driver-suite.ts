@@ -55,6 +55,18 @@ export function driverSuite(url, driver) {
     expect(await rows()).toBe(1);
   });
 
+  test("statements that wait behind one that fails write nothing", async () => {
+    const { store, insert, rows } = await setUp();
+    let statements = [];
+    function sendAll(tx) {
+      statements = [execute(tx, "SELECT 1 / 0"), ...range(5).map(() => insert(tx))];
+      return Promise.all(statements);
+    }
+    await expect(once(store, "k", ({ transaction }) => transaction(sendAll))).rejects.toThrow();
+    await Promise.allSettled(statements);
+    expect(await rows()).toBe(0);
+  });
+
   test("a deferred trigger's error is the handler's, and what it quotes stays out of the default log", async () => {
     const { admin, schema, store, insert, log } = await setUp();
     await admin.query(`CREATE FUNCTION ${schema}.refuse() RETURNS trigger LANGUAGE plpgsql
@@ -83,7 +95,9 @@ export function driverSuite(url, driver) {
     expect([await rows(), await once(store, "k", () => {})]).toMatchObject([0, { ran: true }]);
   });
 
-  test.skipIf(hidesStatements).for(["ROLLBACK", " abort; ", "COMMIT", "end transaction"])(
+  test
+    .skipIf(hidesStatements)
+    .for(["ROLLBACK", " abort; ", "COMMIT", "end transaction", "/* a */ ROLLBACK -- b"])(
     "a callback that goes on after its own %j writes nothing",
     async (ending) => {
       const { store, insert, rows } = await setUp();
@@ -249,6 +263,20 @@ export function driverSuite(url, driver) {
         }),
       );
       await until(async () => expect(await rows()).toBe(6)).finally(proxy.cut);
+    },
+  );
+
+  test.runIf(driver.insertWithParameter)(
+    "a connection that goes silent within a statement frees its locks",
+    async () => {
+      const { store, admin, schema, proxy, insert } = await setUp({ idleTimeoutMs: 500 });
+      proxy.loseReplyTo("VALUES ($1)", "mute");
+      const stuck = (tx) =>
+        insert(tx).then(() => driver.insertWithParameter(tx, `INSERT INTO ${schema}.effects VALUES ($1)`));
+      await expect(once(store, "k", ({ transaction }) => transaction(stuck))).rejects.toThrow(
+        "connection was lost",
+      );
+      await admin.query(`BEGIN; LOCK ${schema}.effects NOWAIT; COMMIT`).finally(proxy.cut);
     },
   );
 

@@ -4,6 +4,7 @@ import { sql as drizzleSql } from "drizzle-orm";
 import { drizzle as drizzleOnPg } from "drizzle-orm/node-postgres";
 import { drizzle as drizzleOnPostgresJs } from "drizzle-orm/postgres-js";
 import { CamelCasePlugin, Kysely, sql as kyselySql, ParseJSONResultsPlugin, PostgresDialect } from "kysely";
+import * as oldKysely from "kysely27";
 import pg from "pg";
 import postgres from "postgres";
 import postgres3 from "postgres3";
@@ -27,6 +28,7 @@ const onPostgresJs = (connect) => ({
     return { client: fromPostgresJs(sql), query: async (text) => sql.unsafe(text) };
   },
   execute: (tx, text) => tx.unsafe(text),
+  insertWithParameter: (tx, text) => tx.unsafe(text, ["e"]),
 });
 
 function onPool(wrap) {
@@ -38,6 +40,16 @@ function onPool(wrap) {
 
 const executeOnKysely = (tx, text) => kyselySql.raw(text).execute(tx);
 export const executeOnDrizzle = (tx, text) => tx.execute(drizzleSql.raw(text));
+
+const openOldKysely = (pool) => new oldKysely.Kysely({ dialect: new oldKysely.PostgresDialect({ pool }) });
+
+/** Kysely 0.27 goes on sending a transaction's statements after its end. */
+export const OLD_DRIVERS = {
+  "Kysely 0.27": {
+    connect: onPool((pool) => fromKysely(openOldKysely(pool), { pool })),
+    execute: (tx, text) => oldKysely.sql.raw(text).execute(tx),
+  },
+};
 
 /**
  * `connect` gives what `postgresStore` takes, and a way for the application to use the same pool. On a client that

@@ -45,6 +45,11 @@ export interface PostgresDriver<Tx> {
   reserve?(): Promise<PostgresConnection>;
   /** The most connections that the client opens. Transactions leave one of them free. Default: 10. */
   poolSize?: number | undefined;
+  /**
+   * The client waits for a reply in the middle of a statement, where the server's idle limit does not count. The
+   * store then ends a connection that stays there. Default: `false`.
+   */
+  pausesInStatements?: boolean;
 }
 
 export const SUPPORTED_CLIENTS =

@@ -5,15 +5,53 @@ import { Kysely, PostgresDialect, SqliteDialect } from "kysely";
 import mysql from "mysql2/promise";
 import pg from "pg";
 import postgres from "postgres";
-import { describe, expect, inject, test } from "vitest";
+import { describe, expect, inject, onTestFinished, test } from "vitest";
 import { driverSuite } from "../../../test/support/driver-suite";
-import { DRIVERS } from "../../../test/support/drivers";
-import { openSqlite } from "../../../test/support/stores";
+import { DRIVERS, OLD_DRIVERS, openPool } from "../../../test/support/drivers";
+import { startProxy } from "../../../test/support/proxy.mjs";
+import { openSqlite, uniqueName } from "../../../test/support/stores";
+import { once } from "../..";
 import { fromDrizzle, fromKysely, fromPglite, fromPostgresJs, fromPrisma, postgresStore } from ".";
 
 const url = inject("postgresUrl");
 
-describe.skipIf(!url).each(Object.keys(DRIVERS))("on %s", (name) => driverSuite(url, DRIVERS[name]));
+describe.skipIf(!url).each(Object.entries({ ...DRIVERS, ...OLD_DRIVERS }))("on %s", (_name, driver) =>
+  driverSuite(url, driver),
+);
+
+test.skipIf(!inject("pgbouncerUrl")).for(Object.keys(DRIVERS))(
+  "behind PgBouncer, a transaction on %s that is reported as committed is",
+  async (name) => {
+    const { connect, execute } = DRIVERS[name];
+    const [admin, schema] = [openPool(), uniqueName()];
+    await admin.query(`CREATE SCHEMA ${schema}; CREATE TABLE ${schema}.effects (n int)`);
+    const store = postgresStore(connect(inject("pgbouncerUrl")).client, { schema });
+    const insert = (n) =>
+      once(store, `k${n}`, ({ transaction }) =>
+        transaction((tx) => execute(tx, `INSERT INTO ${schema}.effects VALUES (${n})`)),
+      );
+    for (let round = 0; round < 10; round++)
+      await Promise.all([0, 1, 2, 3, 4, 5].map((n) => insert(6 * round + n)));
+    expect((await admin.query(`SELECT FROM ${schema}.effects`)).rowCount).toBe(60);
+  },
+);
+
+test.skipIf(!url)(
+  "an ORM's connection that goes silent as a transaction opens is named as lost",
+  async () => {
+    const proxy = await startProxy(url);
+    onTestFinished(proxy.close);
+    const store = postgresStore(DRIVERS.Kysely.connect(proxy.url).client, {
+      schema: uniqueName(),
+      idleTimeoutMs: 5000,
+    });
+    await once(store, "first", () => {});
+    proxy.loseReplyTo("open_transaction", "mute");
+    await expect(once(store, "k", ({ transaction }) => transaction(() => {}))).rejects.toThrow(
+      "connection was lost",
+    );
+  },
+);
 
 test.each([
   ["a connection string", () => postgresStore("postgres://127.0.0.1/app")],

@@ -25,6 +25,24 @@ function inboxOn(client, schema, options = {}) {
 }
 
 describe.skipIf(!url)("postgresStore", () => {
+  test.for([
+    ["open", (client) => client.query("BEGIN")],
+    ["failed", (client) => client.query("BEGIN; SELECT 1 / 0").catch(() => {})],
+    ["still running", (client) => void client.query("BEGIN; SELECT pg_sleep(0.2)")],
+  ])(
+    "a 200 means committed, though the pool's connection came back with a transaction %s",
+    async ([, leak]) => {
+      const [pool, schema] = [openPool(url, { max: 1 }), uniqueName()];
+      const { inbox } = inboxOn(pool, schema);
+      await inbox.status();
+      const client = await pool.connect();
+      await leak(client);
+      client.release();
+      expect(await deliver(inbox, { id: "e" })).toBe(200);
+      expect(await inboxOn(openPool(), schema).inbox.status()).toMatchObject({ pending: 1 });
+    },
+  );
+
   describe.each(["read committed", ...STRICT_LEVELS])("with a default of %s", (level) => {
     const open = () => openPool(withSetting(url, "default_transaction_isolation", level));
 

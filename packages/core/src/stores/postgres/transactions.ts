@@ -5,6 +5,7 @@ import { withStoreTimeLimit } from "../../store/time-limit";
 import { doubling, sleep, unlessAborted } from "../../time/clock";
 import type { Database } from "./database";
 import { arrayText, byKey, literal, settlementValues, stateValues } from "./encoding";
+import { endsTransaction } from "./ends-transaction";
 import {
   CLAIM_LOST,
   IDLE_ADVICE,
@@ -23,8 +24,6 @@ const WATCH_EVERY_MS = 2000;
 /** How many looks in a row may miss a transaction: one that has begun, and one that waits for a connection. */
 const MISSES_ALLOWED = { begun: 1, waiting: 14 };
 const CONFIRMATION_TRIES = 3;
-/** The server would undo the callback's writes so far, but each later one would commit by itself. */
-const ENDS_TRANSACTION = /(^\s*end|(^|;)\s*(commit|rollback|abort))(\s+(work|transaction))?[\s;]*$/i;
 
 export interface TransactionLimits {
   lockTimeoutMs: number;
@@ -95,7 +94,7 @@ class Transaction<Tx, Result> {
     const { signal } = this.#controller;
     const follow = (): void => this.#controller.abort(parent?.reason);
     parent?.addEventListener("abort", follow);
-    const watch = setInterval(() => void this.#lookForIt(), WATCH_EVERY_MS);
+    const watch = setInterval(() => void this.#lookForIt(idleTimeoutMs), WATCH_EVERY_MS);
     const keys = literal(this.#settlements.map(({ key }) => key).join(" "));
     try {
       const transacting = driver.transaction({
@@ -111,12 +110,13 @@ class Transaction<Tx, Result> {
     } finally {
       clearInterval(watch);
       parent?.removeEventListener("abort", follow);
+      if (signal.aborted) void this.#endIfPaused(0);
     }
   }
 
   readonly #assertOpen = (text?: unknown): void => {
     if (this.#outcome !== undefined || this.#controller.signal.aborted) throw usedAfterCallback();
-    this.#triedToEnd ||= typeof text === "string" && ENDS_TRANSACTION.test(text);
+    this.#triedToEnd ||= typeof text === "string" && endsTransaction(text);
     if (this.#triedToEnd) throw endedByCallback();
   };
 
@@ -143,14 +143,23 @@ class Transaction<Tx, Result> {
   }
 
   /** A half-open connection never says that the server has ended its transaction, so another is asked. */
-  async #lookForIt(): Promise<void> {
+  async #lookForIt(idleTimeoutMs: number): Promise<void> {
+    await this.#endIfPaused(idleTimeoutMs);
     const isGone = await this.#ask("pg_try_advisory_xact_lock($1::text::int8)", []).catch(() => undefined);
     if (isGone === undefined) return;
+    this.#hasBegun ||= !isGone;
     this.#misses = isGone ? this.#misses + 1 : 0;
     if (this.#misses <= (this.#hasBegun ? MISSES_ALLOWED.begun : MISSES_ALLOWED.waiting)) return;
     const noConnection =
       "A transaction got no working connection in 30 s. Check the pool's size, and what holds its connections.";
     this.#controller.abort(this.#hasBegun ? endedByServer() : storeUnavailable(noConnection));
+  }
+
+  async #endIfPaused(afterMs: number): Promise<void> {
+    const { driver, schema } = this.#database;
+    if (!driver.pausesInStatements) return;
+    const call = `${schema}.end_if_paused($1::text::int8, $2::text::float8)`;
+    await this.#ask(call, [String(afterMs)]).catch(() => {});
   }
 
   async #ask(condition: string, values: string[]): Promise<boolean> {

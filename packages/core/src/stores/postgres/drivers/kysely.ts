@@ -1,4 +1,5 @@
 import { assertOption } from "../../../options/values";
+import { usedAfterCallback } from "../../../store/errors";
 import { sleep } from "../../../time/clock";
 import {
   type PostgresDriver,
@@ -33,6 +34,8 @@ interface Kysely extends KyselyDatabase<Kysely> {
   withoutPlugins(): Kysely;
 }
 
+const KYSELYS_OWN = /^(begin|start transaction|commit|rollback)\b/i;
+
 /** Without the application's plugins, which could rename columns or parse values. */
 function queryOn(db: Kysely): PostgresQuery {
   return async (sql, parameters) => {
@@ -42,7 +45,7 @@ function queryOn(db: Kysely): PostgresQuery {
   };
 }
 
-/** Older versions of Kysely let a transaction be used after its end. */
+/** A plugin that refuses a statement which is written after the callback's end. */
 function fence(assertOpen: (text?: unknown) => void): object {
   return {
     transformQuery({ node }: { node: { sqlFragments?: string[] } }) {
@@ -62,20 +65,10 @@ async function keepAlive(query: PostgresQuery, idleTimeoutMs: number, signal: Ab
   }
 }
 
-/** For any dialect: Kysely begins and commits, and each statement takes a round trip. */
-async function transact(db: Kysely, steps: PostgresTransaction<unknown>): Promise<void> {
-  await db.transaction().execute(async (tx) => {
-    const query = queryOn(tx);
-    const ended = new AbortController();
-    if (steps.idleTimeoutMs) void keepAlive(query, steps.idleTimeoutMs, ended.signal);
-    await runSteps(steps, tx.withPlugin(fence(steps.assertOpen)), query).finally(() => ended.abort());
-  });
-}
-
-/** The connection, but a statement that `isSkipped` is not sent. */
-function skipping(connection: Connection, isSkipped: (sql: string) => boolean): Connection {
+/** The connection, but `admit` sees each statement as it is sent, and may skip or refuse it. */
+function guarded(connection: Connection, admit: (sql: string) => boolean): Connection {
   const executeQuery: Connection["executeQuery"] = async (query, ...rest) =>
-    isSkipped(query.sql) ? { rows: [] } : connection.executeQuery(query, ...rest);
+    admit(query.sql) ? connection.executeQuery(query, ...rest) : { rows: [] };
   return new Proxy(connection, {
     get(target, name) {
       const member: unknown = Reflect.get(target, name);
@@ -86,22 +79,48 @@ function skipping(connection: Connection, isSkipped: (sql: string) => boolean): 
 }
 
 /**
- * `pg` takes several statements at once, so `BEGIN` and `COMMIT` go with the store's own, in place of Kysely's.
- * The connection, with its hooks and its log, and the rollback are still Kysely's.
+ * The connection, with its hooks and its log, and the rollback are Kysely's. `pg` takes several statements at once,
+ * so on that `BEGIN` and `COMMIT` go with the store's own, in place of Kysely's.
  */
-async function transactOnPg(db: Kysely, steps: PostgresTransaction<unknown>): Promise<void> {
+async function transact(db: Kysely, steps: PostgresTransaction<unknown>, isOnPg: boolean): Promise<void> {
+  let isInside = false;
+  let commit: string | undefined;
+
+  function admit(sql: string): boolean {
+    if (isInside) {
+      isInside = sql !== commit;
+      return true;
+    }
+    // Older versions of Kysely go on sending what was queued, after the transaction's end.
+    if (!KYSELYS_OWN.test(sql)) throw usedAfterCallback();
+    return !isOnPg || (sql !== "begin" && sql !== "commit");
+  }
+
+  async function runOnPg(tx: Kysely): Promise<void> {
+    const query = queryOn(tx);
+    await query(["BEGIN", ...steps.opening].join("; "), []);
+    commit = `${await steps.run(tx, query)}; COMMIT`;
+    await query(commit, []);
+  }
+
+  async function runOnAny(tx: Kysely): Promise<void> {
+    const query = queryOn(tx);
+    const ended = new AbortController();
+    if (steps.idleTimeoutMs) void keepAlive(query, steps.idleTimeoutMs, ended.signal);
+    await runSteps(steps, tx, query).finally(() => ended.abort());
+  }
+
   // A copy with an executor of its own, so the application's is left as it is.
   const fenced = db.withPlugin(fence(steps.assertOpen));
-  let isInside = false;
-  const isSkipped = (sql: string): boolean => !isInside && (sql === "begin" || sql === "commit");
   fenced.getExecutor().provideConnection = (use, ...rest) =>
-    db.getExecutor().provideConnection((connection) => use(skipping(connection, isSkipped)), ...rest);
+    db.getExecutor().provideConnection((connection) => use(guarded(connection, admit)), ...rest);
   await fenced.transaction().execute(async (tx) => {
-    const query = queryOn(tx);
     isInside = true;
-    await query(["BEGIN", ...steps.opening].join("; "), []);
-    await query(`${await steps.run(tx, query)}; COMMIT`, []);
-    isInside = false;
+    try {
+      await (isOnPg ? runOnPg(tx) : runOnAny(tx));
+    } finally {
+      isInside = false;
+    }
   });
 }
 
@@ -115,7 +134,7 @@ export function fromKysely<Tx>(db: KyselyDatabase<Tx>, options: OrmOptions = {})
   );
   const driver: PostgresDriver<Tx> = {
     query: queryOn(kysely),
-    transaction: (steps) => (options.pool ? transactOnPg(kysely, steps) : transact(kysely, steps)),
+    transaction: (steps) => transact(kysely, steps, options.pool !== undefined),
   };
   return withPool("fromKysely", driver, options);
 }

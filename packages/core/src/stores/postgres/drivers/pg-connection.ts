@@ -1,3 +1,4 @@
+import { withStoreTimeLimit } from "../../../store/time-limit";
 import type { PostgresConnection } from "../driver";
 import { isOutage } from "../errors";
 import { destroy, type PoolHealth, type PostgresClient } from "./pg-pool";
@@ -60,6 +61,22 @@ export class PgConnection<Client extends PostgresClient> implements PostgresConn
 
   readonly query = (text: string, values: unknown[], signal?: AbortSignal): Promise<unknown[]> =>
     this.use(signal, () => this.send(text, values));
+
+  /**
+   * Ends a transaction that the client's last user left open, as an ORM does when its rollback times out. The
+   * store's writes would join it, and be lost with it. If this fails, the client is destroyed.
+   */
+  async reset(): Promise<void> {
+    try {
+      await withStoreTimeLimit(async (signal) => {
+        await this.query("", [], signal);
+        if (!this.#health.isIdle(this.client)) await this.query("ROLLBACK", [], signal);
+      });
+    } catch (error) {
+      this.#fail(error);
+      throw error;
+    }
+  }
 
   release(): void {
     if (this.#isReleased) return;

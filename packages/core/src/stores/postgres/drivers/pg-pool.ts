@@ -33,7 +33,11 @@ export interface PostgresPool<Client extends PostgresClient = PostgresClient> {
 interface ClientInternals {
   _connecting?: boolean;
   _activeQuery?: { text?: string } | null;
-  connection?: { stream?: { destroy?(): void } };
+  readyForQuery?: boolean;
+  connection?: {
+    stream?: { destroy?(): void };
+    on?(event: "readyForQuery", listener: (message: { status: string }) => void): unknown;
+  };
 }
 
 interface PoolInternals {
@@ -76,13 +80,18 @@ export class PoolHealth<Client extends PostgresClient> {
   readonly #pool: PostgresPool<Client>;
   readonly #usedAt = new WeakMap<object, number>();
   readonly #seenOpeningAt = new WeakMap<object, number>();
+  /** The server's last word on each client's transaction. `I` stands for none. */
+  readonly #statuses = new WeakMap<object, string>();
   readonly #running = new Set<{ startedAt: number }>();
   #stalledAt = 0;
 
   constructor(pool: PostgresPool<Client>) {
     this.#pool = pool;
     const events = pool as unknown as PoolInternals;
-    events.on("connect", (client) => this.#usedAt.set(client, Date.now()));
+    events.on("connect", (client) => {
+      this.#usedAt.set(client, Date.now());
+      this.#follow(client, "I");
+    });
     events.on("release", (_error, client) => this.#usedAt.set(client, Date.now()));
     // With no listener, losing an idle connection ends the process. The next query reports a real outage.
     pool.on("error", () => {});
@@ -96,6 +105,19 @@ export class PoolHealth<Client extends PostgresClient> {
       if ((this.#usedAt.get(client) ?? Infinity) >= this.#stalledAt) return client;
       destroy(client);
     }
+  }
+
+  #follow(client: ClientInternals, status: string): void {
+    this.#statuses.set(client, status);
+    client.connection?.on?.("readyForQuery", (message) => this.#statuses.set(client, message.status));
+  }
+
+  /** Whether the client is known to run no statement and to be in no transaction. */
+  isIdle(client: object): boolean {
+    const { connection, readyForQuery } = client as ClientInternals;
+    if (connection?.on === undefined) return true;
+    if (!this.#statuses.has(client)) this.#follow(client, "unknown");
+    return readyForQuery !== false && this.#statuses.get(client) === "I";
   }
 
   #connect(): Promise<Client> {

@@ -7,8 +7,13 @@ const drivers = new WeakMap<object, unknown>();
 
 function createDriver<Client extends PostgresClient>(pool: PostgresPool<Client>): PostgresDriver<Client> {
   const health = new PoolHealth(pool);
-  const checkOut = async (): Promise<PgConnection<Client>> =>
-    new PgConnection(await health.checkOut(), health);
+
+  async function checkOut(): Promise<PgConnection<Client>> {
+    const connection = new PgConnection(await health.checkOut(), health);
+    if (!health.isIdle(connection.client)) await connection.reset();
+    return connection;
+  }
+
   return {
     poolSize: pool.options?.max,
     async query(text, values, signal) {

@@ -84,32 +84,34 @@ function fence(sql: Sql, assertOpen: (text?: unknown) => void): Sql {
 }
 
 /**
- * The store's own statements are not waited for, so the opening shares a round trip with the callback's first, and
- * the closing with the commit. If one fails, the server refuses all that follows it.
+ * The opening is not waited for, so it shares a round trip with the callback's first statement. If it fails, the
+ * server refuses all that follows. The commit is the store's own, since version 3 can take a rollback for a commit,
+ * as it does behind PgBouncer. That leaves an empty transaction for the client's, which is sent along with it.
  */
 async function transact<Tx>(sql: PostgresJsClient<Tx>, steps: PostgresTransaction<Tx>): Promise<void> {
   let hasEnded = false;
+  let isCommitted = false;
   let failure: { error: unknown } | undefined;
+  const fail = (error: unknown): void => {
+    failure ??= { error };
+  };
 
   async function sendAll(tx: Tx): Promise<void> {
     const query = queryOn(tx);
-    const send = (statement: string): void =>
-      void query(statement, []).catch((error) => {
-        failure ??= { error };
-      });
     steps.signal.addEventListener("abort", () => hasEnded || cancel(tx));
-    for (const statement of steps.opening) send(statement);
-    send(await steps.run(fence(tx as Sql, steps.assertOpen) as Tx, query));
+    for (const statement of steps.opening) query(statement, []).catch(fail);
+    const closing = await steps.run(fence(tx as Sql, steps.assertOpen) as Tx, query);
+    query(`${closing}; COMMIT AND CHAIN`, []).then(() => {
+      isCommitted = true;
+    }, fail);
   }
 
   // If the connection closed first, version 3 would send its rollback to whatever has taken its place.
   const run = (tx: Tx): Promise<void> =>
     new Promise((resolve, reject) => sendAll(tx).then(resolve, (error) => hasEnded || reject(error)));
-  await sql.begin("", run).catch((error) => {
-    failure ??= { error };
-  });
+  await sql.begin("", run).catch(fail);
   hasEnded = true;
-  if (failure) throw failure.error;
+  if (!isCommitted) throw failure?.error;
 }
 
 /** A driver for postgres.js 3.4 or 4. The `tx` is the `sql` that `sql.begin` gives. */
@@ -124,6 +126,7 @@ export function fromPostgresJs<Tx>(sql: PostgresJsClient<Tx>): PostgresDriver<Tx
   }
   return {
     poolSize: sql.options.max,
+    pausesInStatements: true,
     query: queryOn(sql),
     transaction: (steps) => transact(sql, steps),
     // In version 3, which has no `batch`, a reserved connection that closes takes the process down.

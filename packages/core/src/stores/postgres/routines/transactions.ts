@@ -45,6 +45,16 @@ BEGIN
   IF state_keys <> '{}' THEN PERFORM ${s}.write_state(state_keys, state_values, '{}', '{}'); END IF;
 END $$;
 
+-- Ends the connection of a transaction that has waited this long for the rest of a statement.
+CREATE OR REPLACE FUNCTION ${s}.end_if_paused(marker int8, idle_ms float8) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+  WHERE locktype = 'advisory' AND granted AND objsubid = 1 AND (classid::int8 << 32) + objid::int8 = marker
+    AND state = 'active' AND wait_event = 'ClientRead' AND query !~* '^\\s*copy'
+    AND query_start <= clock_timestamp() - idle_ms * interval '1 millisecond';
+  RETURN FOUND;
+END $$;
+
 -- For a commit whose reply was lost. It waits for that transaction to end.
 CREATE OR REPLACE FUNCTION ${s}.were_completed(marker int8, keys text[]) ${header("boolean")} AS $$
 BEGIN
