@@ -29,6 +29,8 @@ export class Audience {
   readonly #observers: readonly Observer[];
   readonly #wrappers: readonly Observer[];
   readonly #onFailure: (error: unknown) => void;
+  /** Kept for as long as the audience's owner is in use, so that an observer can hold them weakly. */
+  readonly #watched = new Set<Watched>();
 
   private constructor(observers: readonly Observer[], name: string) {
     this.#observers = observers;
@@ -54,8 +56,10 @@ export class Audience {
 
   /** Gives the function that ends the watch. */
   watch(watched: Watched): () => void {
+    this.#watched.add(watched);
     const stops = this.#observers.map((observer) => this.#guard(observer.watch, observer, watched));
     return () => {
+      this.#watched.delete(watched);
       for (const stop of stops.splice(0)) if (typeof stop === "function") this.#guard(stop as () => unknown);
     };
   }

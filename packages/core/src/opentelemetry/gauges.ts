@@ -7,23 +7,26 @@ import {
 import { type ErrorSummary, summarizeError } from "../errors/redact";
 import type { Watched } from "../observe/observer";
 import { SCOPE } from "./attributes";
-import { GAUGES, read } from "./readings";
+import { Namesakes } from "./namesakes";
+import { GAUGES, type Readings, read } from "./readings";
 
-type Watch = { watched: Watched; since: number };
-type WatchList = Map<string, Watch>;
+type WatchList = Map<string, Namesakes>;
 
 /** Apart from any provider, since the global one is a stand-in until the SDK starts. */
 const watchedGlobally: WatchList = new Map();
 const watchedBy = new WeakMap<MeterProvider, WatchList>();
 
-/** Keeps the latest of each name, so that an inbox made for every request leaves nothing behind. */
+/** Gives the function that ends the watch. */
 export function watch(watched: Watched, provider: MeterProvider | undefined): () => void {
   const list: WatchList = provider ? (watchedBy.get(provider) ?? new Map()) : watchedGlobally;
   if (provider) watchedBy.set(provider, list);
   const key = `${watched.type} ${watched.name}`;
-  list.set(key, { watched, since: list.get(key)?.since ?? Date.now() });
+  const namesakes = list.get(key) ?? new Namesakes();
+  list.set(key, namesakes);
+  const remove = namesakes.add(watched);
   return () => {
-    if (list.get(key)?.watched === watched) list.delete(key);
+    remove();
+    if (list.get(key)?.isEmpty) list.delete(key);
   };
 }
 
@@ -38,20 +41,37 @@ export function addGauges(
     gauges.set(name, meter.createObservableGauge(name, { unit, description }));
   }
 
-  async function observe({ watched, since }: Watch, result: BatchObservableResult): Promise<void> {
+  const lastReadings = new WeakMap<Watched, Readings>();
+
+  /** One that cannot be read keeps its last values, or a sound namesake would clear its alert. */
+  async function readingsOf(watched: Watched, since: number): Promise<Readings> {
     try {
-      for (const [name, value] of Object.entries(await read(watched, since))) {
-        result.observe(gauges.get(name) as ObservableGauge, value, { "hooks.name": watched.name });
-      }
+      lastReadings.set(watched, await read(watched, since));
     } catch (error) {
       onError(watched.name, summarizeError(error));
     }
+    return lastReadings.get(watched) ?? {};
   }
 
   async function observeAll(result: BatchObservableResult): Promise<void> {
     const isGlobal = provider === metrics.getMeterProvider();
-    const list = new Map([...(isGlobal ? watchedGlobally : []), ...(watchedBy.get(provider) ?? [])]);
-    await Promise.all([...list.values()].map((each) => observe(each, result)));
+    const all = [...(isGlobal ? watchedGlobally.values() : []), ...(watchedBy.get(provider)?.values() ?? [])];
+    const worstByName = new Map<string, Map<string, number>>();
+
+    async function include(watched: Watched, since: number): Promise<void> {
+      const worst = worstByName.get(watched.name) ?? new Map<string, number>();
+      worstByName.set(watched.name, worst);
+      for (const [gauge, value] of Object.entries(await readingsOf(watched, since))) {
+        worst.set(gauge, Math.max(value, worst.get(gauge) ?? 0));
+      }
+    }
+
+    await Promise.all(all.flatMap((each) => each.live().map((watched) => include(watched, each.since))));
+    for (const [name, worst] of worstByName) {
+      for (const [gauge, value] of worst) {
+        result.observe(gauges.get(gauge) as ObservableGauge, value, { "hooks.name": name });
+      }
+    }
   }
 
   meter.addBatchObservableCallback(observeAll, [...gauges.values()]);

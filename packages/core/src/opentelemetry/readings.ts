@@ -3,7 +3,7 @@ import type { MirrorGroupStatus } from "../mirror/group/types";
 import type { MirrorStatus } from "../mirror/types";
 import type { Watched } from "../observe/observer";
 
-/** Each gauge's unit and description. */
+/** Each gauge's unit and description. In all of them, higher is worse. */
 export const GAUGES = {
   "hooks.inbox.pending": ["{event}", "Events that wait for a first attempt or a retry."],
   "hooks.inbox.running": ["{event}", "Events that a worker holds."],
@@ -19,7 +19,7 @@ export const GAUGES = {
   "hooks.group.overdue": ["s", "How long the next member has been due."],
 } as const;
 
-type Readings = Partial<Record<keyof typeof GAUGES, number>>;
+export type Readings = Partial<Record<keyof typeof GAUGES, number>>;
 
 const secondsBetween = (from: Date | number, to: Date | number): number =>
   Math.max(0, Number(to) - Number(from)) / 1000;
