@@ -11,10 +11,24 @@ export function isLoopback(url: URL): boolean {
   return LOOPBACK.test(url.hostname);
 }
 
+/** Whether `NO_PROXY` has `*`, or the URL's host or a domain above it, with its port or with none. */
+function isExempt({ hostname, port, protocol }: URL): boolean {
+  const entries = (process.env.no_proxy ?? process.env.NO_PROXY ?? "").toLowerCase().match(/[^,\s]+/g) ?? [];
+  const withPort = `${hostname}:${port || (protocol === "https:" ? 443 : 80)}`;
+  const withoutBrackets = hostname.replace(/[[\]]/g, "");
+  return entries.some((entry) => {
+    const domain = entry.replace(/^\*?\./, "");
+    return (
+      entry === "*" || [hostname, withPort, withoutBrackets].some((name) => `.${name}`.endsWith(`.${domain}`))
+    );
+  });
+}
+
 /** The environment variable that names the proxy for a URL. With none, the request goes to the global dispatcher. */
 export function proxyVariable(url: URL): string | undefined {
   // A proxy cannot reach this machine's loopback.
   if (isLoopback(url)) return undefined;
+  if (isExempt(url)) return undefined;
   // The application has chosen the route itself, or that nothing be sent.
   if (/Proxy|Mock/.test(Reflect.get(globalThis, GLOBAL_DISPATCHER)?.constructor.name)) return undefined;
   const names = url.protocol === "https:" ? HTTPS_VARIABLES : HTTP_VARIABLES;

@@ -74,6 +74,9 @@ afterAll(async () => {
   await Promise.all([api.close(), rm(folder, { recursive: true })]);
 });
 
+/** Loopback under a spelling that the client does not know for it. */
+const disguised = (url: string) => url.replace("127.0.0.1", "[::ffff:7f00:1]");
+
 async function run(bundle: string, env: Record<string, string>) {
   const { stdout, stderr } = await promisify(execFile)(process.execPath, [join(folder, `${bundle}.mjs`)], {
     env,
@@ -86,6 +89,11 @@ describe("in an ES module bundle with no `require`", () => {
   test("requests work, and loopback is never proxied", async () => {
     expect(await run("bare", { BASE_URL: api.url, HTTP_PROXY: proxyHost })).toEqual({ path: "/things" });
     expect(tunnels).toEqual([]);
+  });
+
+  test("a host in NO_PROXY needs no proxy", async () => {
+    const env = { BASE_URL: disguised(api.url), HTTP_PROXY: proxyHost, NO_PROXY: "*" };
+    expect(await run("bare", env)).toEqual({ path: "/things" });
   });
 
   test("a proxy is not bypassed, and the error says what it needs", async () => {
@@ -123,8 +131,7 @@ describe("with undici", () => {
   });
 
   test("NO_PROXY is honoured", async () => {
-    // Loopback under a spelling that the client does not know for it.
-    const BASE_URL = api.url.replace("127.0.0.1", "[::ffff:7f00:1]");
+    const BASE_URL = disguised(api.url);
     await send({ BASE_URL, HTTP_PROXY: proxyHost, NO_PROXY: "*" });
     expect(tunnels).toEqual([]);
     await send({ BASE_URL, HTTP_PROXY: proxyHost });

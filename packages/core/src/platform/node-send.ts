@@ -15,11 +15,11 @@ async function decode(body: Uint8Array, contentEncoding: string | undefined): Pr
   );
 }
 
-function sendWithUndici({ EnvHttpProxyAgent, request }: typeof import("undici")): Send {
+function sendWithUndici({ ProxyAgent, request }: typeof import("undici")): Send {
   const proxies = new Map<string, Dispatcher>();
 
   function proxyAt(address: string): Dispatcher {
-    const proxy = proxies.get(address) ?? new EnvHttpProxyAgent({ httpProxy: address, httpsProxy: address });
+    const proxy = proxies.get(address) ?? new ProxyAgent(address);
     proxies.set(address, proxy);
     return proxy;
   }
