@@ -9,9 +9,9 @@ const TIMEOUT_STATUSES = new Set<unknown>([408, 504, 524]);
 
 /** Whether a request failed because its answer was too slow in coming, so that a smaller one may succeed. */
 export function tookTooLong(error: unknown): boolean {
-  return (
-    error instanceof HooksError && (TIMEOUT_STATUSES.has(error.status) || error.details?.timedOut === true)
-  );
+  // A hold binds a request of any size, whichever status began it.
+  if (!(error instanceof HooksError) || error.code === "rate_limited") return false;
+  return TIMEOUT_STATUSES.has(error.status) || error.details?.timedOut === true;
 }
 
 /** The size of page that a provider can answer in time. */

@@ -1,5 +1,6 @@
 import { brotliCompressSync, deflateSync, gzipSync } from "node:zlib";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { tookTooLong } from "../catch-up/page-size";
 import { serveOnLoopback, virtualClock } from "../testing";
 import { createApi } from "./api";
 
@@ -123,6 +124,58 @@ describe.each([
     expect([elapsed(), meter.requests]).toEqual([0, 1]);
   });
 
+  test.each([
+    [503, 300, 300],
+    [503, 30, 150],
+    [504, 300, 300],
+  ])("a hold after %i with Retry-After: %i names that status to each caller", async (code, wait, until) => {
+    const { get } = await setUp(() => status(code, { "retry-after": `${wait}` }));
+    const error = await get().catch((error) => error);
+    const hold = {
+      code: "rate_limited",
+      status: code,
+      message: expect.stringContaining(`Acme answered ${code}`),
+      retryAt: new Date(+START + until * 1000),
+    };
+    expect(error).toMatchObject(hold);
+    // A smaller page would be held as well.
+    expect(tookTooLong(error)).toBe(false);
+    if (wait > 120) await expect(get()).rejects.toMatchObject(hold);
+  });
+
+  test("a 503 on the last try says when the next is allowed", async () => {
+    const { get } = await setUp(() => status(503, { "retry-after": "30" }), { maxRetries: 1 });
+    const retryAt = new Date(+START + 60_000);
+    await expect(get()).rejects.toMatchObject({ code: "api_error", status: 503, retryAt });
+  });
+
+  test.each([
+    [{}, 5, 3],
+    [{}, 0, 1],
+    [{ "x-ratelimit-remaining": "0" }, 0, 1],
+  ])("a 429 with a reset and %j holds until the reset (%i retries)", async (headers, maxRetries, tries) => {
+    const { get, meter } = await setUp(() => status(429, { "x-ratelimit-reset": "60", ...headers }), {
+      maxRetries,
+    });
+    const retryAt = new Date(+START + tries * 60_000);
+    await expect(get()).rejects.toMatchObject({ code: "rate_limited", status: 429, retryAt });
+    expect(meter.requests).toBe(tries);
+  });
+
+  test("a 429 does not wait for the reset of a budget that has requests left", async () => {
+    const { get, handler, elapsed } = await setUp(() => ok());
+    handler.mockImplementationOnce(() => status(429, { ratelimit: "limit=10, remaining=5, reset=60" }));
+    await get();
+    expect(elapsed()).toBeLessThan(1000);
+  });
+
+  test("a spent budget is waited for, although a shorter one was stated before it", async () => {
+    const { get, handler, elapsed } = await setUp(() => ok({ ratelimit: '"minute";r=0;t=50' }));
+    handler.mockImplementationOnce(() => ok({ ratelimit: '"second";r=1;t=1' }));
+    for (let n = 0; n < 3; n++) await get();
+    expect(elapsed()).toBe(50_000);
+  });
+
   test.each([429, 503])("retries after a %i back off, although Retry-After is 0", async (code) => {
     const { get, meter, elapsed } = await setUp(() =>
       elapsed() < 600 ? status(code, { "retry-after": "0" }) : ok(),
@@ -145,6 +198,8 @@ describe.each([
     [{ "x-ratelimit-limit": "10", "x-ratelimit-remaining": "0", "x-ratelimit-reset": "30" }, undefined],
     [{ ...spent, "ratelimit-limit": "10, 500;w=3600, 10;w=60", "ratelimit-reset": "30" }, 60_000],
     [{ ...spent, "ratelimit-reset": "30000", "ratelimit-policy": "10;w=30" }, 30_000],
+    [{ ...spent, "ratelimit-reset": "30", "ratelimit-policy": "10;w=1, 10;w=60" }, 60_000],
+    [{ ...spent, "ratelimit-reset": "30", "ratelimit-limit": "10;w=1, 100;w=60" }, undefined],
     [{ ratelimit: "limit=10, remaining=0, reset=30", "ratelimit-policy": "10;w=60" }, 60_000],
     [
       {
@@ -187,6 +242,21 @@ describe.each([
     expect((await get()).body).toEqual([1]);
     await expect(get()).rejects.toMatchObject({ details: { providerCode: "gone" } });
   });
+
+  test.each(["gzip", "br"])(
+    "a body that is falsely labelled %s is named, and hides no status",
+    async (coding) => {
+      const headers = { "content-encoding": coding };
+      const { get, handler, meter } = await setUp(() => new Response('{"plain":"text"}', { headers }));
+      handler.mockImplementationOnce(() => new Response('{"plain":"text"}', { status: 401, headers }));
+      await expect(get()).rejects.toMatchObject({ code: "api_error", status: 401 });
+      expect(meter.requests).toBe(1);
+      await expect(get()).rejects.toMatchObject({
+        code: "api_unreadable",
+        message: expect.stringMatching(/answered 200.*Content-Encoding/),
+      });
+    },
+  );
 
   test.each([
     [() => status(500, { "x-request-id": "req_1" }), "req_1"],

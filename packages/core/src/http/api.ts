@@ -8,10 +8,10 @@ import type { OptionNames } from "../options/names";
 import { assertOption, cleanCredential, wholeNumber } from "../options/values";
 import type { HttpAnswer } from "../platform/platform";
 import { type Clock, doubling, systemClock, unlessAborted, withJitter, withTimeLimit } from "../time/clock";
-import { causeOf, notJson, rateLimited, refused, safeWord, unreachable } from "./failures";
+import { causeOf, held, refused, safeWord, unreachable, unreadable } from "./failures";
 import { type Fetch, sendWithFetch } from "./fetch";
 import type { RequestGate } from "./gate";
-import { LONGEST_HOLD_MS, Pacer, type RateLimit } from "./pacer";
+import { LONGEST_HOLD_MS, Pacer, type RateLimit, renewalMs } from "./pacer";
 import { httpDate, retryAfterMs, statedBudget } from "./rate-headers";
 
 /** An API token, or a function that gives the current one before each request. An unset one is refused. */
@@ -27,7 +27,7 @@ export interface ClientOptions {
   timeoutMs?: number;
   /** Further tries after a network error, a 5xx or a 429. Default: 5. */
   maxRetries?: number;
-  /** The longest that one request waits on the rate limit before `rate_limited`. Default: 120,000. */
+  /** The longest that one request waits on the rate limit or `Retry-After` before `rate_limited`. Default: 120,000. */
   maxWaitMs?: number;
   /** The clock for waits. Pass a simulator's to skip them. Default: the system's. */
   clock?: Clock;
@@ -224,7 +224,8 @@ export function createApi(definition: ApiDefinition): Api {
           gate.release();
           continue;
         }
-        if (waitedMs + waitMs > maxWaitMs) throw rateLimited(provider, clock.now() + waitMs);
+        if (waitedMs + waitMs > maxWaitMs)
+          throw held(provider, { status: pacer.statusOfWait(clock.now()) }, clock.now() + waitMs);
         waitedMs += waitMs;
         if (meter) meter.rateLimitWaitMs += waitMs;
         await waitFor("rate_limit", () => clock.sleep(waitMs, signal));
@@ -252,35 +253,39 @@ export function createApi(definition: ApiDefinition): Api {
         if (answer.code === "invalid_option") throw answer;
         failure = answer;
       } else if (answer.status >= 200 && answer.status < 300) {
-        const body = parseJson(answer.body);
+        const body = answer.body && parseJson(answer.body);
         const requestId = safeWord(answer.header("x-request-id"), REQUEST_ID, bearer);
         const date = httpDate(answer.header("date"));
         if (body !== undefined)
           return { body, requestId, startedAtMs: date && date - Math.max(0, now - sentAt) };
-        failure = notJson(provider, answer.status, requestId);
+        failure = unreadable(provider, answer, requestId);
       } else {
         const { status } = answer;
-        const body = parseJson(answer.body);
+        const body = answer.body && parseJson(answer.body);
         const requestId = safeWord(
           answer.header("x-request-id") ?? definition.requestId?.(body),
           REQUEST_ID,
           bearer,
         );
         const providerCode = safeWord(definition.errorCode(body), ERROR_CODE, bearer);
-        failure = refused(provider, status, { providerCode, requestId });
+        const refusal = { status, providerCode, requestId };
+        failure = refused(provider, refusal);
         if (status < 500 && status !== 408 && status !== 429 && !retryStatuses.includes(status))
           throw failure;
 
-        const askedMs = retryAfterMs(answer, now);
+        // A 429 is about the stated budget, unless that has requests left.
+        const isSpent = status === 429 && stated !== undefined && !stated.remaining;
+        const askedMs = retryAfterMs(answer, now) ?? (isSpent ? renewalMs(stated) : undefined);
         if (askedMs !== undefined) pacer.renewBy(now + askedMs);
         if (status === 429 || (askedMs ?? 0) > backoffMs) {
           // A provider that asks for no wait is still given the backoff.
           const holdMs = Math.min(Math.max(askedMs ?? 0, backoffMs), LONGEST_HOLD_MS);
-          pacer.holdUntil(now + holdMs);
+          const retryAt = now + holdMs;
+          pacer.holdUntil(retryAt, status);
           gate?.hold(holdMs);
-          if (waitedMs + holdMs > maxWaitMs) throw rateLimited(provider, now + holdMs, requestId);
+          if (waitedMs + holdMs > maxWaitMs) throw held(provider, refusal, retryAt);
           if (tries > maxRetries)
-            throw status === 429 ? rateLimited(provider, now + holdMs, requestId) : failure;
+            throw status === 429 ? held(provider, refusal, retryAt) : refused(provider, refusal, retryAt);
           continue;
         }
       }

@@ -1,4 +1,5 @@
 import { errorLabel, HooksError } from "../errors/hooks-error";
+import type { HttpAnswer } from "../platform/platform";
 
 /** A word from the provider, if it has the expected form. Anything else may quote the request. */
 export function safeWord(word: unknown, form: RegExp, token: string): string | undefined {
@@ -22,24 +23,39 @@ function adviceFor(status: number): string {
   return status < 500 ? "Check the ids, and that `baseUrl` ends in the API's path." : "Try again later.";
 }
 
-export function refused(
-  provider: string,
-  status: number,
-  details: { providerCode: string | undefined; requestId: string | undefined },
-): HooksError {
-  const answer = details.providerCode ? `${status} ${details.providerCode}` : status;
-  const message = `${provider} answered ${answer}. ${adviceFor(status)}${requestNote(details.requestId)}`;
-  return new HooksError("api_error", message, { status, details });
+/** What an answer that is not a success said. */
+export interface Refusal {
+  status: number;
+  providerCode?: string | undefined;
+  requestId?: string | undefined;
 }
 
-export function rateLimited(provider: string, retryAtMs: number, requestId?: string): HooksError {
+function answered(provider: string, { status, providerCode }: Refusal): string {
+  return `${provider} answered ${providerCode ? `${status} ${providerCode}` : status}`;
+}
+
+export function refused(provider: string, refusal: Refusal, retryAtMs?: number): HooksError {
+  const { status, ...details } = refusal;
+  const message = `${answered(provider, refusal)}. ${adviceFor(status)}${requestNote(details.requestId)}`;
+  const retry = retryAtMs === undefined ? {} : { retryAt: new Date(retryAtMs) };
+  return new HooksError("api_error", message, { status, details, ...retry });
+}
+
+/** Every hold has one code, since callers treat them alike. The status and the message tell its cause. */
+export function held(provider: string, refusal: Refusal, retryAtMs: number): HooksError {
+  const { status, ...details } = refusal;
   const retryAt = new Date(retryAtMs);
-  const message = `${provider} is rate limiting this token. Try again at ${retryAt.toISOString()}.`;
-  return new HooksError("rate_limited", message, { status: 429, retryAt, details: { requestId } });
+  const cause =
+    status === 429
+      ? `${provider} is rate limiting this token`
+      : `${answered(provider, refusal)} and asked for a wait`;
+  const message = `${cause}. Try again at ${retryAt.toISOString()}.`;
+  return new HooksError("rate_limited", message, { status, retryAt, details });
 }
 
-export function notJson(provider: string, status: number, requestId: string | undefined): HooksError {
-  const message = `${provider} answered ${status} with a body that is not JSON. Check \`baseUrl\` and any proxy.`;
+export function unreadable(provider: string, answer: HttpAnswer, requestId: string | undefined): HooksError {
+  const fault = answer.body ? "is not JSON" : "cannot be decoded as its Content-Encoding says";
+  const message = `${provider} answered ${answer.status} with a body that ${fault}. Check \`baseUrl\` and any proxy.`;
   return new HooksError("api_unreadable", message + requestNote(requestId), { details: { requestId } });
 }
 

@@ -60,6 +60,11 @@ function windowOf(policy: Member | undefined): number | undefined {
   return seconds ? seconds * 1000 : undefined;
 }
 
+/** Gives 0 if no policy names its window. */
+function longestWindow(policies: Member[]): number {
+  return Math.max(0, ...policies.map((policy) => windowOf(policy) ?? 0));
+}
+
 /** The draft from its eighth version: `RateLimit: "name";r=5;t=30`, and `RateLimit-Policy: "name";q=100;w=60`. */
 function namedBudgets(answer: HttpAnswer, policies: Member[], now: number): StatedBudget[] {
   return membersOf(answer.header("ratelimit")).flatMap(({ value: name, parameters }) => {
@@ -85,12 +90,16 @@ function unnamedBudget(answer: HttpAnswer, policies: Member[], now: number): Sta
   // The first drafts list the policies after the limit: `100, 100;w=60`.
   const limits = membersOf(field("limit"));
   const limit = limits[0]?.value;
-  const policy = [...limits, ...policies].find((each) => each.value === limit && windowOf(each));
+  const resetMs = msUntil(field("reset"), answer, now);
+  const listed = [...limits, ...policies];
+  // Of two policies with one limit, the longer is the stricter.
+  const windowMs = longestWindow(listed.filter(({ value }) => value === limit));
+  const isResetOfAnother = resetMs !== undefined && resetMs > windowMs && resetMs <= longestWindow(listed);
   return {
     limit: numberIn(limit),
-    windowMs: windowOf(policy),
+    windowMs: windowMs === 0 || isResetOfAnother ? undefined : windowMs,
     remaining: numberIn(field("remaining")?.split(",")[0]),
-    resetMs: msUntil(field("reset"), answer, now),
+    resetMs,
   };
 }
 

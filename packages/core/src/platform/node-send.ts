@@ -5,14 +5,21 @@ import { isLoopback, proxyAddress, proxyVariable } from "./node-proxy";
 import type { Send } from "./platform";
 
 /** undici's own decoder prints an experimental warning, and does not work on the dispatcher of Node 20. */
-async function decode(body: Uint8Array, contentEncoding: string | undefined): Promise<Uint8Array> {
+async function decode(
+  body: Uint8Array,
+  contentEncoding: string | undefined,
+): Promise<Uint8Array | undefined> {
   if (contentEncoding === undefined || body.length === 0) return body;
   const { brotliDecompressSync, unzipSync } = await import("node:zlib");
   const codings = contentEncoding.toLowerCase().match(/gzip|deflate|br/g) ?? [];
-  return codings.reduceRight(
-    (bytes, coding) => (coding === "br" ? brotliDecompressSync(bytes) : unzipSync(bytes)),
-    body,
-  );
+  try {
+    return codings.reduceRight(
+      (bytes, coding) => (coding === "br" ? brotliDecompressSync(bytes) : unzipSync(bytes)),
+      body,
+    );
+  } catch {
+    return undefined;
+  }
 }
 
 function sendWithUndici({ ProxyAgent, request }: typeof import("undici")): Send {

@@ -16,7 +16,8 @@ export interface HttpAnswer {
   status: number;
   /** Takes a lower-case name. */
   header(name: string): string | undefined;
-  body: Uint8Array;
+  /** `undefined` if it cannot be decoded as its `Content-Encoding` says. */
+  body: Uint8Array | undefined;
 }
 
 /** Sends one request and follows no redirect. */
