@@ -50,7 +50,7 @@ export type HooksErrorCode =
 
 /** What a {@link HooksError} can carry besides its code and message. */
 export interface HooksErrorFields {
-  /** For a refused delivery, the HTTP status to answer with. For `api_error`, the provider's status. */
+  /** For a refused delivery, the HTTP status to answer with. For `api_error` and `rate_limited`, the provider's status. */
   status?: number;
   /** When the provider allows the next request. */
   retryAt?: Date;
@@ -85,7 +85,7 @@ export function propertyOf(thrown: unknown, name: string | symbol): unknown {
 export class HooksError extends Error {
   /** A stable name for the cause. */
   readonly code: HooksErrorCode;
-  /** For a refused delivery, the HTTP status to answer with. For `api_error`, the provider's status. */
+  /** For a refused delivery, the HTTP status to answer with. For `api_error` and `rate_limited`, the provider's status. */
   declare readonly status?: number;
   /** When the provider allows the next request. */
   declare readonly retryAt?: Date;

@@ -47,9 +47,8 @@ test.skipIf(!url)(
     });
     await once(store, "first", () => {});
     proxy.loseReplyTo("open_transaction", "mute");
-    await expect(once(store, "k", ({ transaction }) => transaction(() => {}))).rejects.toThrow(
-      "connection was lost",
-    );
+    const transacting = once(store, "k", ({ transaction }) => transaction(() => {}));
+    await expect(transacting.finally(proxy.cut)).rejects.toThrow("connection was lost");
   },
 );
 
