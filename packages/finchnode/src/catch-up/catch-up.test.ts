@@ -359,6 +359,82 @@ describe("a subject with several sources, whose snapshot always gets 504", () =>
   });
 });
 
+describe("a revoked source's records go, though the listing is partial", () => {
+  function partialChart() {
+    const world = setUp();
+    const { simulator, client, store, copy, hooks } = world;
+    const { subject, receiptId } = world.patient();
+    const categories = ["labs"];
+    hooks.rewrite = (body) => body.meta && Object.assign(body.meta, { syncStatus: "partial" });
+    const put = (source: string) => simulator.putRecord({ subject, category: "labs", record: { source } });
+    return {
+      ...world,
+      first: { subject, receiptId },
+      put,
+      grant: (source: string) => simulator.grantConsent({ subject, source, categories }),
+      /** Takes a page and stops, having applied it or not. */
+      async breakOff({ applies }: { applies: boolean }) {
+        for await (const page of client.catchUp({ store, name: "copy" }).pages()) {
+          if (applies) for (const change of page) copy.apply(change);
+          break;
+        }
+      },
+    };
+  }
+
+  test.each(["reset", "access_ended"])("if the loop stopped at their %s", async (type) => {
+    const { catchUp, copy, shared, simulator, first, grant, put, breakOff } = partialChart();
+    if (type === "reset") grant("system-b");
+    await catchUp();
+    simulator.revokeConsent(first);
+    for (const _run of [1, 2]) await breakOff({ applies: false });
+    grant("system-b");
+    put("system-b");
+    await catchUp();
+    expect(copy.rows).toEqual(shared());
+    copy.takeTypes();
+    await catchUp();
+    expect(copy.takeTypes()).not.toContain("reset");
+  });
+
+  test.each([true, false])("if they came in a listing that was broken off (a first: %s)", async (isFirst) => {
+    const { catchUp, copy, shared, simulator, grant, put, breakOff } = partialChart();
+    if (!isFirst) await catchUp();
+    const second = grant("system-b");
+    put("system-b");
+    await breakOff({ applies: true });
+    simulator.revokeConsent(second);
+    await catchUp();
+    expect(copy.rows).toEqual(shared());
+  });
+
+  test("if they came in a page of changes that was broken off, with no snapshot", async () => {
+    const { catchUp, copy, shared, simulator, grant, put, breakOff, refuse } = partialChart();
+    const second = grant("system-b");
+    refuse("/records$", 504);
+    await catchUp();
+    put("system-b");
+    await breakOff({ applies: true });
+    simulator.revokeConsent(second);
+    await catchUp();
+    expect(copy.rows).toEqual(shared());
+  });
+
+  test.each(["partial", "complete"])("if the user list left them out of a %s listing", async (syncStatus) => {
+    const { catchUp, copy, shared, simulator, first, grant, hooks } = partialChart();
+    grant("system-b");
+    await catchUp();
+    const { rewrite } = hooks;
+    hooks.rewrite = (body, path) =>
+      path === "/users" ? body.data.pop() : Object.assign(body.meta ?? {}, { syncStatus });
+    await catchUp();
+    hooks.rewrite = rewrite;
+    simulator.revokeConsent(first);
+    await catchUp();
+    expect(copy.rows).toEqual(shared());
+  });
+});
+
 describe("odd answers", () => {
   test.for([504, 408, 524])("pages shrink while large ones get %i, and stay small", async (status) => {
     const { patient, catchUp, copy, simulator } = setUp();

@@ -44,52 +44,84 @@ function isUnder(saved: Position, { consent, receipts }: Terms): boolean {
   return consent === undefined || (consent === saved.consent && saved.strays !== "new");
 }
 
-/** Whether a receipt or a source that the feed was listed under has gone. */
-function hasShrunk(saved: Position, now: Terms): boolean {
-  const named = sourcesIn(saved);
-  // Of several sources that only the user list named, some may never have shared this category.
-  const isVague = saved.receipts === undefined && named.length > 1;
-  const before =
-    isVague && saved.heldSources
-      ? named.filter((source) => saved.heldSources?.includes(source as string))
-      : named;
-  const after = sourcesIn(now);
-  return (now.receipts ?? now.consent) !== undefined && before.some((source) => !after.includes(source));
+/** They are not for a subject that the user list left out. */
+function areKnown({ consent, receipts }: Terms): boolean {
+  return (receipts ?? consent) !== undefined;
+}
+
+function union<Item>(a: Item[], b: Item[]): Item[] {
+  return [...new Set([...a, ...b])];
 }
 
 function sourcesOf(changes: RecordChange[]): string[] {
   return [...new Set(changes.map(sourceOf).filter(isId))];
 }
 
-/** Replaces all that the caller holds for a feed. */
-function* replace(
-  feed: FeedId,
-  changes: FinchnodeChange[],
-  position: Position | null,
-): Generator<Step<FinchnodeChange>> {
-  // The caller can stop halfway. The next run must then know the feed, and list it again.
-  yield { changes: [], save: [[feedKey(feed), {}]] };
-  yield { changes, save: [[feedKey(feed), position]] };
+function heldSourcesOf(position: Position): string[] {
+  return position.heldSources ?? sourcesIn(position).filter(isId);
 }
 
-/** Reads the change feed to its end. Returns the position there, or nothing if only a listing can tell. */
-async function* follow(call: Call, feed: FeedId, saved: Position): Steps<Position | undefined> {
+/** The sources under whose consent the caller may hold records. */
+function consentingSources(position: Position): unknown[] {
+  const { receipts, heldSources, earlierSources = [] } = position;
+  const named = sourcesIn(position);
+  // Of several sources that only the user list named, some may never have shared this category.
+  const isVague = receipts === undefined && named.length > 1;
+  const sharing =
+    isVague && heldSources ? named.filter((source) => heldSources.includes(source as string)) : named;
+  return union(earlierSources, sharing);
+}
+
+/** Whether a receipt or a source that the feed was listed under has gone. */
+function hasShrunk(saved: Position, now: Terms): boolean {
+  if (!areKnown(now)) return false;
+  const current = sourcesIn(now);
+  return consentingSources(saved).some((source) => !current.includes(source));
+}
+
+/** For a caller who may hold the records of both positions. It has no cursor, so it calls for a listing. */
+function holdingBoth(before: Position = {}, after: Position = {}): Position {
+  return {
+    heldSources: union(heldSourcesOf(before), heldSourcesOf(after)),
+    earlierSources: union(consentingSources(before), consentingSources(after)),
+  };
+}
+
+/** The caller can stop anywhere in a page, so `meanwhile` is saved first, and must hold true wherever it does. */
+function* deliver(
+  feed: FeedId,
+  changes: FinchnodeChange[],
+  { meanwhile, after }: { meanwhile: Position; after: Position | null },
+): Generator<Step<FinchnodeChange>> {
+  yield { changes: [], save: [[feedKey(feed), meanwhile]] };
+  yield { changes, save: [[feedKey(feed), after]] };
+}
+
+/** Reads the change feed as far as it can. Short of its end, only a listing can tell what is there. */
+async function* follow(
+  call: Call,
+  feed: FeedId,
+  saved: Position,
+): Steps<{ position: Position; reachedEnd: boolean }> {
   let position = saved;
   try {
     for await (const { changes, cursor } of changePages(call, feed, saved.cursor)) {
-      if (changes === undefined) return undefined;
+      if (changes === undefined) return { position, reachedEnd: false };
       const { strays, heldSources } = position;
-      position = {
+      const meanwhile: Position = {
         ...position,
-        cursor,
         strays: strays ?? (hasUnnamedSource(changes, saved) ? "new" : undefined),
-        heldSources: heldSources && [...new Set([...heldSources, ...sourcesOf(changes)])],
+        heldSources: heldSources && union(heldSources, sourcesOf(changes)),
       };
-      yield { changes, save: [[feedKey(feed), position]] };
+      const hasNewSource =
+        meanwhile.strays !== strays || meanwhile.heldSources?.length !== heldSources?.length;
+      position = { ...meanwhile, cursor };
+      if (hasNewSource) yield* deliver(feed, changes, { meanwhile, after: position });
+      else yield { changes, save: [[feedKey(feed), position]] };
     }
-    return position;
+    return { position, reachedEnd: true };
   } catch (error) {
-    if (isCursorRejected(error)) return undefined;
+    if (isCursorRejected(error)) return { position, reachedEnd: false };
     throw error;
   }
 }
@@ -123,24 +155,25 @@ async function* list(
   const upserts = [...records.values()];
   const listedSources = sourcesOf(upserts);
   const position: Position = { ...terms, cursor, partial, heldSources: listedSources };
+  if (saved && !areKnown(terms)) position.earlierSources = consentingSources(saved);
   if (hasUnnamedSource(upserts, terms))
     position.strays = saved?.strays && saved.consent === terms.consent ? "checked" : "new";
   // Ended consent outweighs a listing's doubts: what it hides returns once it is whole.
   const mustReset = saved !== undefined && hasShrunk(saved, terms);
+  const meanwhile = holdingBoth(saved, position);
   if (!hasNameless && (!partial || mustReset)) {
-    yield* replace(feed, [{ type: "reset", ...feed }, ...upserts], position);
+    yield* deliver(feed, [{ type: "reset", ...feed }, ...upserts], { meanwhile, after: position });
     return;
   }
   // A reset could drop a record that is hidden or has lost its id, so the others are passed on without one.
-  const heldBefore = saved ? (saved.heldSources ?? sourcesIn(saved).filter(isId)) : [];
-  const absentSources = heldBefore.filter((source) => !listedSources.includes(source));
-  position.heldSources = [...listedSources, ...absentSources];
-  const { consent, receipts, heldSources } = saved ?? {};
-  yield { changes: [], save: [[feedKey(feed), { consent, receipts, heldSources }]] };
-  yield { changes: upserts, save: hasNameless ? [] : [[feedKey(feed), position]] };
+  yield* deliver(feed, upserts, {
+    meanwhile,
+    after: hasNameless ? meanwhile : { ...position, ...meanwhile },
+  });
   if (hasNameless) throw unreadable("a record with no `id`");
   // Only the snapshot could tell whether their records are hidden or no longer shared.
-  if (snapshotError && absentSources.length > 0) throw snapshotError;
+  const lacksSource = heldSourcesOf(meanwhile).some((source) => !listedSources.includes(source));
+  if (snapshotError && lacksSource) throw snapshotError;
 }
 
 /** Brings one feed up to date: from its cursor if that can be trusted, and otherwise by a full listing. */
@@ -149,12 +182,18 @@ export async function* readFeed(call: Call, state: SavedState, feed: FeedId, fin
   try {
     const canFollow = saved?.cursor !== undefined && isUnder(saved, findings.terms);
     const followed = canFollow ? yield* follow(call, feed, saved) : undefined;
-    if (!followed || followed.partial || findings.snapshotError) {
-      const { heldSources } = followed ?? saved ?? {};
+    if (!followed?.reachedEnd || followed.position.partial || findings.snapshotError) {
+      const { heldSources } = followed?.position ?? saved ?? {};
       yield* list(call, feed, findings, saved && { ...saved, heldSources });
     }
   } catch (error) {
     if (!isAccessEnded(error)) throw error;
-    if (saved) yield* replace(feed, [{ type: "access_ended", ...feed }], null);
+    // Pages of this run may have moved it.
+    const latest = await state.get<Position>(feedKey(feed));
+    if (!latest) return;
+    yield* deliver(feed, [{ type: "access_ended", ...feed }], {
+      meanwhile: holdingBoth(latest),
+      after: null,
+    });
   }
 }

@@ -24,6 +24,8 @@ export interface Position extends Terms {
   partial?: "missing" | "other" | undefined;
   /** The sources of the records that the caller may hold. Only `catchUp` notes them. */
   heldSources?: string[] | undefined;
+  /** The sources of earlier terms, whose records the caller may still hold. If one ends, `catchUp` owes a `reset`. */
+  earlierSources?: unknown[] | undefined;
 }
 
 /** What the user list says of a subject. */
