@@ -9,9 +9,11 @@ export function isPermitted({ permit }: FeedState, source: string | undefined): 
 }
 
 function isHistory(state: FeedState, change: RecordChange & { type: "upsert" }): boolean {
-  const { loading, changedFrom, syncing, syncEnded, strays } = state;
+  const { loading, changedFrom, permittedThroughout, syncing, syncEnded, strays } = state;
   if (loading) return true;
   const source = sourceOf(change);
+  // A deletion request barred it, even if its receipt stood all the while.
+  if (permittedThroughout?.includes(source ?? "") === false) return true;
   // Where records never carry the names that receipts do, their source tells nothing.
   const isNamed = names(state, source);
   const isNewlyShared = changedFrom

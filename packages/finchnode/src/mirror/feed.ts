@@ -275,6 +275,7 @@ class FeedReader {
       listing: undefined,
       loading: undefined,
       changedFrom: undefined,
+      permittedThroughout: undefined,
       lacksRows,
       listedAt: lacksRows ? before.listedAt : startedAt,
       // If no snapshot has shown this, the next visit finds out whose history is still arriving.

@@ -53,6 +53,11 @@ interface FeedPlan {
   isSelected: boolean;
 }
 
+/** `undefined` stands for all sources. */
+function inBoth(a: string[] | undefined, b: string[] | undefined): string[] | undefined {
+  return a && b ? a.filter((source) => b.includes(source)) : (a ?? b);
+}
+
 /** Decides from a visit's findings which of the subject's feeds to read, and how soon. */
 export class FeedPlanner {
   readonly #run: Run;
@@ -163,6 +168,7 @@ export class FeedPlanner {
     const state: FeedState = { ...current, permit, ...syncing, withheld: undefined };
     if (isSame === false) {
       state.changedFrom ??= await this.#termsOf(saved, category);
+      state.permittedThroughout = inBoth(saved.permittedThroughout, saved.permit?.sources);
       state.listing = undefined;
       state.strays = undefined;
     }

@@ -751,6 +751,27 @@ describe("changes explain themselves", () => {
     expect([copy.rows.size, news(copy)]).toEqual([5, [first, second]]);
   });
 
+  test.each([true, false])(
+    "what a deletion request barred is history when it is let in (cursors survive: %s)",
+    async (cursorsSurviveConsent) => {
+      const world = setUpMirror({ deletionEndsConsent: false, cursorsSurviveConsent });
+      const { patient, mirror, simulator, tell, latest, copy, clock } = world;
+      const { subject } = patient(2);
+      const grant = (source) => {
+        clock.advance(1000);
+        simulator.grantConsent({ subject, source, categories: ["labs"] });
+        return tell(latest("consent.granted"));
+      };
+      await mirror.sync();
+      simulator.requestDeletion({ subject });
+      await tell(latest("deletion.requested"));
+      await grant("system-b");
+      const { id } = simulator.putRecord({ subject, category: "labs", record: { source: "system-b" } });
+      await grant("system-a");
+      expect([copy.rows.size, news(copy)]).toEqual([3, [id]]);
+    },
+  );
+
   test("a source that lacks another category for good does not make every record backfill", async () => {
     const { patient, mirror, simulator, tell, latest, copy } = setUpMirror();
     const { subject } = patient(1, ["labs", "vitals", "claims"]);

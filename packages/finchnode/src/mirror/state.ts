@@ -61,6 +61,8 @@ export interface FeedState extends Position {
   loading?: "first" | "again" | undefined;
   /** It must be listed, because its terms have changed from these. */
   changedFrom?: Terms | undefined;
+  /** With `changedFrom`: the only sources that every `permit` since then has let in. */
+  permittedThroughout?: string[] | undefined;
   /** The sources that earlier terms named. Only for these is it sure that records and receipts use the same name. */
   formerSources?: string[] | undefined;
   listing?: ListingProgress | undefined;
