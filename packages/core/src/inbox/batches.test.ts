@@ -211,6 +211,17 @@ test("an event that hangs its batch past every drain's budget does not hold up t
   expect(await inbox.inspect("e2")).toMatchObject({ status: "dead" });
 });
 
+test("the retry of an event that hangs holds up no others, in a drain that is shorter than the time-out", async () => {
+  const { inbox } = setUp(memoryStore(), { backoffMs: () => 0 });
+  await fill(inbox, 1);
+  const handler = inBatches((deliveries) => idsOf(deliveries).includes("e0") && gate().opened);
+  const drain = () => onVirtualTime(() => inbox.drain(handler, { budgetMs: 2000 }));
+  await drain();
+  await sleep(5);
+  for (const n of range(20)) await deliver(inbox, { id: `later${n}` });
+  expect(await drain()).toMatchObject({ handled: 20, failed: 1 });
+});
+
 test("a healthy batch that outlasts a drain's budget spends no attempt, and is handled in parts", async () => {
   const { inbox } = setUp(memoryStore(), { maxAttempts: 1 });
   await fill(inbox, 200);

@@ -8,6 +8,12 @@ import type { Queue } from "./queue";
 /** Jobs that were taken ahead go back to the other workers if they wait this long. */
 export const HAND_BACK_AFTER_MS = 250;
 
+export interface PoolLimits {
+  concurrency: number;
+  /** The longest that a call of the handler can take: its time-out, or a drain's budget. */
+  timeLimitMs: number;
+}
+
 export interface PoolListener {
   /** A handler has returned, after this long. */
   onReturn(durationMs: number): void;
@@ -20,7 +26,7 @@ export class HandlerPool<Event extends WebhookEvent, Tx> implements Ledger {
   readonly counts = { handled: 0, failed: 0 };
   readonly #queue: Queue<Event, Tx>;
   readonly #handler: AnyHandler<Event, Tx>;
-  readonly #concurrency: number;
+  readonly #limits: PoolLimits;
   readonly #listener: PoolListener;
   readonly #running = new Set<Job<Event, Tx>>();
   /** Newest first, so that the next is a cheap pop. */
@@ -32,12 +38,12 @@ export class HandlerPool<Event extends WebhookEvent, Tx> implements Ledger {
   constructor(
     queue: Queue<Event, Tx>,
     handler: AnyHandler<Event, Tx>,
-    concurrency: number,
+    limits: PoolLimits,
     listener: PoolListener,
   ) {
     this.#queue = queue;
     this.#handler = handler;
-    this.#concurrency = concurrency;
+    this.#limits = limits;
     this.#listener = listener;
   }
 
@@ -69,13 +75,13 @@ export class HandlerPool<Event extends WebhookEvent, Tx> implements Ledger {
   }
 
   readonly startReady = (): void => {
-    while (this.#ready.length > 0 && this.#running.size < this.#concurrency) {
+    while (this.#ready.length > 0 && this.#running.size < this.#limits.concurrency) {
       void this.#run(this.#ready.pop() as LeasedEvent<Event>[]);
     }
   };
 
   async #run(events: LeasedEvent<Event>[]): Promise<void> {
-    const job = new Job(this.#queue, this.#handler, this);
+    const job = new Job(this.#queue, this.#handler, this, this.#limits.timeLimitMs);
     const startedAt = performance.now();
     this.#running.add(job);
     await job.run(events);

@@ -149,12 +149,19 @@ export function createInbox<Event extends WebhookEvent, Tx>(
     }
   }
 
-  function newWorker(handler: AnyHandler<Event, Tx>, work: WorkOptions): Worker<Event, Tx> {
+  function newWorker(
+    handler: AnyHandler<Event, Tx>,
+    work: WorkOptions,
+    budgetMs = Infinity,
+  ): Worker<Event, Tx> {
     assertOption(
       typeof handler === "function" || typeof handler?.handle === "function",
       "The inbox needs a handler function, or the result of `inBatches`.",
     );
-    return new Worker(queue, handler, wholeNumber("concurrency", work.concurrency ?? 10, 1, 10_000));
+    return new Worker(queue, handler, {
+      concurrency: wholeNumber("concurrency", work.concurrency ?? 10, 1, 10_000),
+      timeLimitMs: Math.min(settings.limits.handlerTimeoutMs, budgetMs),
+    });
   }
 
   async function run(
@@ -214,7 +221,7 @@ export function createInbox<Event extends WebhookEvent, Tx>(
     async drain(handler, drain = {}) {
       refuseUnknownOptions("drain", drain, { concurrency: true, signal: true, budgetMs: true });
       const budgetMs = wholeNumber("budgetMs", drain.budgetMs ?? 25_000);
-      const worker = newWorker(handler, drain);
+      const worker = newWorker(handler, drain, budgetMs);
       const timers = [
         setTimeout(worker.stop, budgetMs * 0.8),
         setTimeout(() => worker.abort(handlerTimeout(`the drain's budget of ${budgetMs} ms`)), budgetMs),

@@ -38,15 +38,18 @@ export class Job<Event extends WebhookEvent, Tx> {
   readonly #queue: Queue<Event, Tx>;
   readonly #handler: AnyHandler<Event, Tx>;
   readonly #ledger: Ledger;
+  readonly #patienceMs: number;
   /** The parts that wait for their turn, the next one first. */
   readonly #waiting: Events<Event>[] = [];
   #attempt: Attempt<Tx, unknown> | undefined;
   #isStopped = false;
 
-  constructor(queue: Queue<Event, Tx>, handler: AnyHandler<Event, Tx>, ledger: Ledger) {
+  /** @param timeLimitMs - The longest that a call of the handler can take. */
+  constructor(queue: Queue<Event, Tx>, handler: AnyHandler<Event, Tx>, ledger: Ledger, timeLimitMs: number) {
     this.#queue = queue;
     this.#handler = handler;
     this.#ledger = ledger;
+    this.#patienceMs = timeLimitMs * HAND_BACK_AFTER_SHARE;
   }
 
   /** Calls the handler no more, once it has returned. */
@@ -110,8 +113,7 @@ export class Job<Event extends WebhookEvent, Tx> {
     while (this.#waiting.length > behind && !this.#isStopped) {
       const part = this.#withoutLost(this.#waiting.shift() as Events<Event>);
       if (part.length === 0) continue;
-      const patienceMs = this.#queue.limits.handlerTimeoutMs * HAND_BACK_AFTER_SHARE;
-      const timer = setTimeout(() => this.#handBackWaiting(), patienceMs);
+      const timer = setTimeout(() => this.#handBackWaiting(), this.#patienceMs);
       if (await this.#runTogether(part)) isReported = true;
       clearTimeout(timer);
     }

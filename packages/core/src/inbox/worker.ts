@@ -4,7 +4,7 @@ import { doubling, settlesWithin, sleep, withJitter } from "../time/clock";
 import { soon } from "../time/event-loop";
 import { Sleeper } from "../time/sleeper";
 import type { WebhookEvent } from "../verify/webhooks";
-import { HAND_BACK_AFTER_MS, HandlerPool } from "./handler-pool";
+import { HAND_BACK_AFTER_MS, HandlerPool, type PoolLimits } from "./handler-pool";
 import type { AnyHandler } from "./handlers";
 import { Batches, type Intake, Lookahead } from "./intake";
 import { LeasedEvent } from "./leased-event";
@@ -30,11 +30,12 @@ export class Worker<Event extends WebhookEvent, Tx> {
   readonly #sleeper = new Sleeper();
   #isStopped = false;
 
-  constructor(queue: Queue<Event, Tx>, handler: AnyHandler<Event, Tx>, concurrency: number) {
+  constructor(queue: Queue<Event, Tx>, handler: AnyHandler<Event, Tx>, limits: PoolLimits) {
+    const { concurrency } = limits;
     this.#queue = queue;
     this.#intake =
       typeof handler === "function" ? new Lookahead(concurrency) : new Batches(concurrency, handler.size);
-    this.#pool = new HandlerPool(queue, handler, concurrency, {
+    this.#pool = new HandlerPool(queue, handler, limits, {
       onReturn: (durationMs) => {
         this.#intake.record(durationMs);
         this.wake();

@@ -1,18 +1,27 @@
-import { DueHeap } from "../time/due-heap";
 import { isUrgent } from "./admission";
 import { PRIORITIES, type Priority } from "./source";
 
 const LAST_URGENT_RANK = PRIORITIES.findLastIndex(isUrgent);
 
+/** Whose commit it is. One that has been overtaken goes first, since it only has to find that out and free its rows. */
+export interface Committer {
+  priority: Priority;
+  overtaken?: boolean;
+}
+
+export const AT_ONCE: Committer = { priority: "deletion" };
+
+const rankOf = ({ priority, overtaken }: Committer): number => (overtaken ? 0 : PRIORITIES.indexOf(priority));
+
 /** Lets one commit run at a time, the most urgent first. */
 export class CommitOrder {
-  readonly #waiting = new DueHeap<() => void>();
+  readonly #waiting = new Set<{ committer: Committer; go(): void }>();
   #busy = false;
   #urgentOnly = false;
   #steppedAside = 0;
 
-  async run(priority: Priority, commit: () => Promise<void>): Promise<void> {
-    await this.#waitForTurn(priority);
+  async run(committer: Committer, commit: () => Promise<void>): Promise<void> {
+    await this.#waitForTurn(committer);
     try {
       await commit();
     } finally {
@@ -27,7 +36,7 @@ export class CommitOrder {
     try {
       await pending;
     } finally {
-      await this.#waitForTurn("deletion");
+      await this.#waitForTurn(AT_ONCE);
       this.#steppedAside--;
     }
   }
@@ -38,9 +47,9 @@ export class CommitOrder {
     this.#startNext();
   }
 
-  #waitForTurn(priority: Priority): Promise<void> {
+  #waitForTurn(committer: Committer): Promise<void> {
     return new Promise((go) => {
-      this.#waiting.push(PRIORITIES.indexOf(priority), go);
+      this.#waiting.add({ committer, go });
       this.#startNext();
     });
   }
@@ -52,8 +61,11 @@ export class CommitOrder {
 
   #startNext(): void {
     if (this.#busy) return;
-    const next = this.#waiting.pop(this.#urgentOnly || this.#steppedAside > 0 ? LAST_URGENT_RANK : Infinity);
-    this.#busy = next !== undefined;
-    next?.();
+    const [next] = [...this.#waiting].sort((a, b) => rankOf(a.committer) - rankOf(b.committer));
+    const isUrgentOnly = this.#urgentOnly || this.#steppedAside > 0;
+    if (next === undefined || (isUrgentOnly && rankOf(next.committer) > LAST_URGENT_RANK)) return;
+    this.#waiting.delete(next);
+    this.#busy = true;
+    next.go();
   }
 }

@@ -420,6 +420,10 @@ test("a slow `send` holds up no other subject's deletion, and its own subject's 
   start(mirror);
   onTestFinished(reply.open);
   await sending.opened;
+  // This read's step cannot be written yet, and has the other subject's rows meanwhile.
+  simulator.putRecord({ subject: other, category: "labs" });
+  await tell("records.updated");
+  await new Promise((resolve) => setTimeout(resolve, 100));
   for (const subject of [slow, other]) {
     simulator.requestDeletion({ subject });
     await tell("deletion.requested");

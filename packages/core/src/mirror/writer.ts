@@ -3,7 +3,7 @@ import { encodeValue, type SavedValue } from "../catch-up/state";
 import { type Lease, leaseLost } from "../idempotency/lease";
 import type { StateEntry, StateWrite } from "../store/contract";
 import { settlesWithin } from "../time/clock";
-import { CommitOrder } from "./commit-order";
+import { AT_ONCE, CommitOrder } from "./commit-order";
 import { Copy, type Difference } from "./copy";
 import { appliedFact } from "./facts";
 import { Failures, type OnTurnError, summaryOf } from "./failures";
@@ -133,7 +133,7 @@ export class Writer<Change> {
   }
 
   #saveWith(commitAll: Release, others: readonly StateWrite[] = []): Promise<void> {
-    return this.commits.run("deletion", async () => {
+    return this.commits.run(AT_ONCE, async () => {
       const wakes = [...this.#takenWakes];
       await this.#commitWith(commitAll, others, {});
       await deleteUnchanged(this.#settings.store, wakes);
@@ -169,7 +169,7 @@ export class Writer<Change> {
   /** Passes a delete for each of the rows. Throws a {@link Refusal} if the target does. */
   removeRows(rows: readonly RowKey[]): Promise<void> {
     const { source } = this.#settings;
-    return this.commits.run("deletion", async () => {
+    return this.commits.run(AT_ONCE, async () => {
       const difference = await this.copy.differenceOf({ changes: rows.map((row) => source.removalOf(row)) });
       await this.#deliver("deletion", difference, {});
       this.applied += difference.changes.length;
@@ -219,7 +219,7 @@ export class Writer<Change> {
 
   async #tryStep(step: MirrorStep<Change>, author: Author): Promise<Refusal | undefined> {
     try {
-      await this.commits.run(author.priority, () => this.#commitStep(step, author));
+      await this.commits.run(author, () => this.#commitStep(step, author));
       return undefined;
     } catch (error) {
       if (error instanceof Refusal) return error;

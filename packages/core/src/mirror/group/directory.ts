@@ -7,9 +7,15 @@ import type { Failure } from "../queue";
 import { toDate } from "../status";
 import type { MirrorGroupStatus, MirrorMember } from "./types";
 
+export interface Leaving {
+  deleteRows: boolean;
+  /** Its state is being erased, so it takes no more deletion requests. */
+  isClosed?: boolean | undefined;
+}
+
 /** That a member is stored at all makes it one. */
 export interface Membership {
-  leaving?: { deleteRows: boolean };
+  leaving?: Leaving;
 }
 
 /** Where a member stands in the indexes. Only the holder of its lease changes this. */
@@ -168,6 +174,15 @@ export class Directory {
     return [...new Set([...before.keys(), ...after.keys()])]
       .filter((key) => before.get(key) !== after.get(key))
       .map((key) => ({ key, value: after.get(key) ?? null }));
+  }
+
+  /** Closes a leaving member to events. Gives `false` if one has come since `lastEvent` was read. */
+  close(member: MirrorMember, leaving: Leaving, lastEvent: string | null): Promise<boolean> {
+    const membership: Membership = { leaving: { ...leaving, isClosed: true } };
+    return this.#store.writeState([
+      { key: this.membershipKey(member), value: encodeValue(membership) },
+      { key: this.layoutOf(member).lastEvent, value: null, expect: lastEvent },
+    ]);
   }
 
   /** The writes that end a membership. */

@@ -248,6 +248,28 @@ test("a row whose delete is refused is named, and keeps no other row in the copy
   expect([copy.size, await group.statusOf({ scope: "a", id })]).toEqual([0, undefined]);
 });
 
+test("a long run of refused rows, which looks like an outage, does not keep the rows behind it for good", async () => {
+  const { tenants, group, make, addAll, clock } = setUp(["a"]);
+  const { simulator, write, copy } = tenants.a;
+  simulator.seedRows(48);
+  await addAll();
+  await group.sync();
+  const refused = [...copy.keys()].sort().slice(0, 30);
+  const refusing = make({
+    apply(changes) {
+      if (changes.some((change) => refused.includes(change.id))) throw new Error("private");
+      write(changes);
+    },
+  });
+  await expect(refusing.remove({ scope: "a", deleteRows: true })).rejects.toThrow("private");
+  expect(copy.size).toBe(50);
+  for (const _retry of [1, 2]) {
+    clock.advance(MINUTE);
+    await refusing.sync();
+  }
+  expect([...copy.keys()].sort()).toEqual(refused);
+});
+
 test.for([
   [{}, 0],
   [{ deleteRows: false }, 2],
@@ -310,7 +332,8 @@ async function setUpClinic(simulatorOptions = {}) {
   const simulator = finchnodeSimulator(simulatorOptions);
   simulator.deliverTo(() => new Response());
   const { apiKey, fetch, clock } = simulator;
-  const client = finchnodeClient({ apiKey, fetch, clock, baseUrl: "http://localhost/api/v1" });
+  const client = () =>
+    finchnodeClient({ apiKey: clinic.apiKey, fetch, clock, baseUrl: "http://localhost/api/v1" });
   const unless = (part, value) => {
     if (clinic.broken === part) throw new Error(part);
     return value;
@@ -320,7 +343,7 @@ async function setUpClinic(simulatorOptions = {}) {
     name: "charts",
     now: clock.now,
     onError() {},
-    source: () => unless("source", client.source()),
+    source: () => unless("source", client().source()),
     async send(changes) {
       await clinic.onSend?.();
       clinic.types.push(...unless("send", changes).map(({ type }) => type));
@@ -330,6 +353,7 @@ async function setUpClinic(simulatorOptions = {}) {
     simulator,
     clock,
     group,
+    apiKey,
     broken: "",
     onSend: undefined,
     types: [],
@@ -398,6 +422,62 @@ test.for(["unread", "refused before"])("remove first applies a deletion request 
   const requests = simulator.requestCount();
   await group.remove({ scope: "clinic" });
   expect([types, simulator.requestCount()]).toEqual([["deletion_requested"], requests]);
+});
+
+test.for(["stuck", "running"])(
+  "a deletion request that comes while a removal is %s is applied",
+  async (how) => {
+    const clinic = await setUpClinic();
+    const { simulator, group, clock, types, requestDeletion } = clinic;
+    simulator.putRecord({
+      subject: simulator.grantConsent({ categories: ["labs"] }).subject,
+      category: "labs",
+    });
+    await group.sync();
+    if (how === "stuck") {
+      clinic.broken = "send";
+      await expect(group.remove({ scope: "clinic", deleteRows: true })).rejects.toThrow();
+      await requestDeletion();
+      clinic.broken = "";
+      clock.advance(MINUTE);
+    } else {
+      clinic.onSend = vi.fn().mockImplementationOnce(() => requestDeletion());
+    }
+    await group.remove({ scope: "clinic", deleteRows: true });
+    expect(types.slice(2).sort()).toEqual(["delete", "deletion_requested"]);
+  },
+);
+
+test("a deletion request that is refused keeps no other subject's rows, and outlives their removal", async () => {
+  const clinic = await setUpClinic();
+  const { simulator, group, clock, types, requestDeletion } = clinic;
+  simulator.putRecord({
+    subject: simulator.grantConsent({ categories: ["labs"] }).subject,
+    category: "labs",
+  });
+  await group.sync();
+  await requestDeletion();
+  clinic.onSend = vi.fn().mockRejectedValueOnce(new Error("Not now"));
+  await expect(group.remove({ scope: "clinic", deleteRows: true })).rejects.toMatchObject({
+    code: "change_refused",
+  });
+  clock.advance(MINUTE);
+  await group.sync();
+  expect(types.slice(2)).toEqual(["delete", "deletion_requested"]);
+});
+
+test("a member whose key becomes a function is still the same member", async () => {
+  const clinic = await setUpClinic();
+  const { simulator, group, types, requestDeletion } = clinic;
+  simulator.putRecord({
+    subject: simulator.grantConsent({ categories: ["labs"] }).subject,
+    category: "labs",
+  });
+  await group.sync();
+  clinic.apiKey = async () => simulator.apiKey;
+  await requestDeletion();
+  await group.sync();
+  expect(types.at(-1)).toBe("deletion_requested");
 });
 
 test("a large source that is checked as fast as its limit allows is not stale, until it stops", async () => {

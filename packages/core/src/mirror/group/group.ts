@@ -133,7 +133,10 @@ export function createMirrorGroup<Change, Event, Tx>(
         leaving = found.map(({ member }) => member);
         const writes: StateWrite[] = [];
         for (const { member, membership, entry } of found) {
-          const how = { deleteRows: deleteRows ?? membership.leaving?.deleteRows ?? false };
+          const how = {
+            ...membership.leaving,
+            deleteRows: deleteRows ?? membership.leaving?.deleteRows ?? false,
+          };
           writes.push(
             {
               key: entry.key,
@@ -156,10 +159,12 @@ export function createMirrorGroup<Change, Event, Tx>(
         const woken: MirrorMember[] = [];
         const writes: StateWrite[] = [];
         for (const { member, membership, entry } of await directory.members(scope)) {
-          if (membership.leaving) continue;
+          if (membership.leaving?.isClosed) continue;
           try {
             const source = await sourceOf(member);
-            const tasks = await source.tasksFor(event);
+            const tasks = (await source.tasksFor(event)).filter(
+              (task) => !membership.leaving || source.rulesFor(task).priority === "deletion",
+            );
             if (tasks.length === 0) continue;
             const urgent = tasks.some((task) => isUrgent(source.rulesFor(task).priority));
             woken.push(member);

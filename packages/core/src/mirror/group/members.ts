@@ -1,18 +1,16 @@
-import { deleteState } from "../../catch-up/state";
 import type { Report } from "../../errors/report";
 import type { Lease } from "../../idempotency/lease";
 import { assertOption } from "../../options/values";
 import type { Budget } from "../budget";
 import { isPressing } from "../due";
 import { codeAndMessage, summaryOf } from "../failures";
-import { erase } from "../forget";
 import { backoffMs, readPlan } from "../plan";
 import { budgetFor, type Settings, type SharedSettings } from "../settings";
-import { commit, Refusal } from "../target";
+import { Refusal } from "../target";
 import { Turn, type TurnOptions } from "../turn";
 import { type Release, withLease } from "../with-lease";
-import { type Directory, nameOf, type Standing } from "./directory";
-import { applyDeletions, RowRefused, removeAllRows } from "./removal";
+import { type Directory, type Leaving, nameOf, type Standing } from "./directory";
+import { Removal, RowRefused } from "./removal";
 import type { MirrorMember } from "./types";
 
 export type MemberTurn = Pick<TurnOptions, "signal" | "pollMs" | "eager" | "shouldGiveWay">;
@@ -88,7 +86,7 @@ export class Members<Change> {
   async #settingsOf(member: MirrorMember, { feed }: Standing): Promise<Settings<Change>> {
     const settings = await this.#settingsFor(member);
     assertOption(
-      feed === undefined || feed === feedOf(settings),
+      feed === undefined || feed === (feedOf(settings) ?? feed),
       `\`source\` gives other data for this member than the copy was made from (${feed}). ` +
         "Point it back, remove the member, and then add it again.",
     );
@@ -170,31 +168,13 @@ export class Members<Change> {
     return writer.applied;
   }
 
-  async #remove(
-    member: MirrorMember,
-    lease: Lease,
-    standing: Standing,
-    { deleteRows }: { deleteRows: boolean },
-  ): Promise<number> {
-    const { store } = this.#shared;
-    const layout = this.#directory.layoutOf(member);
-    let applied = 0;
-    const holdsAny = async (prefix: string): Promise<boolean> =>
-      (await store.listState(prefix, "", 1)).length > 0;
-    // `source` is called only if there is work, since the tenant's account may be gone.
-    const { plan } = await readPlan(store, layout);
-    if (plan.oldestDeletionAt !== undefined || (await holdsAny(layout.allWakes)))
-      applied += await applyDeletions(
-        await this.#settingsOf(member, standing),
-        layout,
-        lease,
-        this.#onError(member),
-      );
-    if (deleteRows && (await holdsAny(layout.rows)))
-      applied += await removeAllRows(await this.#settingsOf(member, standing), layout, lease);
-    await erase(store, layout, lease);
-    await commit(lease, this.#directory.leaveWrites(member, standing));
-    if (!(await this.#directory.hasMembers(member.scope))) await deleteState(store, layout.budget);
-    return applied;
+  #remove(member: MirrorMember, lease: Lease, standing: Standing, leaving: Leaving): Promise<number> {
+    return new Removal(this.#shared, this.#directory, {
+      member,
+      standing,
+      lease,
+      settings: () => this.#settingsOf(member, standing),
+      onError: this.#onError(member),
+    }).run(leaving);
   }
 }

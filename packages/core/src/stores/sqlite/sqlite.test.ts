@@ -6,7 +6,7 @@ import { drizzle } from "drizzle-orm/better-sqlite3";
 import { sqliteTable, text } from "drizzle-orm/sqlite-core";
 import Libsql from "libsql";
 import mysql from "mysql2/promise";
-import { describe, expect, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { loadSqlite } from "../../../test/fixtures/v1/load.mjs";
 import { deliver, until, webhooks } from "../../../test/support/provider";
 import { openSqlite, scratchFile } from "../../../test/support/stores";
@@ -141,6 +141,29 @@ test.for(["another connection", "the same connection"])(
     holder.exec("ROLLBACK");
     await until(async () => expect(await deliver(inbox, { id: "e" })).toBe(200));
     expect(await inbox.status()).toMatchObject({ pending: 1 });
+  },
+);
+
+test.for(["a delivery", "a transaction"])(
+  "on libsql, %s that met a lock leaves the connection usable",
+  async (what) => {
+    const file = scratchFile();
+    const [db, holder] = [new Libsql(file), new Libsql(file)];
+    onTestFinished(() => void [db, holder].map((each) => each.close()));
+    const [inbox, store] = [inboxOn(db), sqliteStore(db)];
+    await inbox.status();
+    await store.claim([{ key: "k", token: "t", leaseMs: 60_000 }]);
+    holder.exec("BEGIN IMMEDIATE; CREATE TABLE effects (id)");
+    const settlements = [{ key: "k", token: "t", to: "done", afterMs: 1 }];
+    const writing =
+      what === "a delivery"
+        ? deliver(inbox, { id: "e" })
+        : store.transaction({ run() {}, settlements, writes: [] });
+    await sleep(50);
+    holder.exec("COMMIT");
+    db.exec("BEGIN; INSERT INTO effects VALUES (1); COMMIT");
+    expect(await writing).toEqual(what === "a delivery" ? 200 : { result: undefined });
+    expect(holder.prepare("SELECT id FROM effects").all()).toEqual([{ id: 1 }]);
   },
 );
 

@@ -13,6 +13,8 @@ interface Extras {
   inTransaction?: boolean;
   isTransaction?: boolean;
   unsafeMode?(isOn: boolean): unknown;
+  /** Only libsql. */
+  sync?: unknown;
 }
 
 interface Statement {
@@ -44,6 +46,12 @@ export function fromDatabase<Db extends SqliteDatabase>(db: Db): SqliteDriver<Db
       statements.set(sql, statement);
     }
     return statement;
+  }
+
+  /** For a statement that can meet a lock. If libsql had prepared it, it would then stay open and block the connection. */
+  function lock(sql: string): void {
+    if (client.sync) db.exec(sql);
+    else prepared(sql).run();
   }
 
   const setting = (pragma: string): number => Number(Object.values(prepared(pragma).get() as object)[0]);
@@ -84,7 +92,7 @@ export function fromDatabase<Db extends SqliteDatabase>(db: Db): SqliteDriver<Db
   }
 
   function inTransaction<T>(begin: string, task: () => T): T {
-    prepared(begin).run();
+    lock(begin);
     isOpen = true;
     try {
       const result = task();
@@ -137,8 +145,8 @@ export function fromDatabase<Db extends SqliteDatabase>(db: Db): SqliteDriver<Db
   function onOwnTables<T>(task: () => T): T {
     return durably(() =>
       inTransaction("BEGIN", () => {
-        prepared("SELECT 1 FROM hooks_format WHERE 0").run();
-        prepared("UPDATE hooks_format SET version = version WHERE 0").run();
+        lock("SELECT 1 FROM hooks_format WHERE 0");
+        lock("UPDATE hooks_format SET version = version WHERE 0");
         return task();
       }),
     );
