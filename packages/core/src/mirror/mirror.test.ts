@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { finchnodeClient } from "@hooks/finchnode";
 import { finchnodeSimulator } from "@hooks/finchnode/testing";
 import { describe, expect, inject, onTestFinished, test, vi } from "vitest";
@@ -420,10 +421,11 @@ test("a slow `send` holds up no other subject's deletion, and its own subject's 
   start(mirror);
   onTestFinished(reply.open);
   await sending.opened;
+  await sleep(1200);
   // This read's step cannot be written yet, and has the other subject's rows meanwhile.
   simulator.putRecord({ subject: other, category: "labs" });
   await tell("records.updated");
-  await new Promise((resolve) => setTimeout(resolve, 100));
+  await sleep(100);
   for (const subject of [slow, other]) {
     simulator.requestDeletion({ subject });
     await tell("deletion.requested");
