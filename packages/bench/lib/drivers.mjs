@@ -67,7 +67,7 @@ export const DRIVERS = {
     (tx, text) => tx.unsafe(text),
   ),
   Kysely: onServer(
-    ({ pool }) => ({ client: fromKysely(new Kysely({ dialect: new PostgresDialect({ pool }) })) }),
+    ({ pool }) => ({ client: fromKysely(new Kysely({ dialect: new PostgresDialect({ pool }) }), { pool }) }),
     (tx, text) => kyselySql.raw(text).execute(tx),
   ),
   "Drizzle on `pg`": onServer(

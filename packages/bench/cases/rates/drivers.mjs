@@ -1,4 +1,4 @@
-// Acknowledgements, and batches in the client's own transaction, on each client.
+// Acknowledgements, and events in the client's own transaction, together and alone, on each client.
 import assert from "node:assert/strict";
 import { inBatches } from "@hooks/core";
 import { DRIVERS } from "../../lib/drivers.mjs";
@@ -9,11 +9,13 @@ import { inTurn, median, rate, sized, timed } from "../../lib/measure.mjs";
 import { withStore } from "../../lib/stores.mjs";
 
 const count = sized(8000);
+const loneCount = sized(1000);
 
 async function costs(db, { open, execute }) {
   const { store, close } = await open(db);
   const inbox = await readyInbox(store);
-  const all = deliveries(count);
+  const all = deliveries(count + loneCount);
+  const lone = all.splice(count);
   const acknowledging = await timed(count, () => deliver(inbox, all));
   const handlerFor = (onCommit) =>
     inBatches(async (batch, { transaction }) => {
@@ -22,9 +24,17 @@ async function costs(db, { open, execute }) {
       onCommit(batch);
     });
   const committing = await timed(count, () => workUntilCommitted(inbox, count, handlerFor));
+  await deliver(inbox, lone);
+  const loneHandlerFor =
+    (onCommit) =>
+    async (event, { transaction }) => {
+      await transaction((tx) => execute(tx, `INSERT INTO effects VALUES ('${event.id}')`));
+      onCommit([event]);
+    };
+  const oneByOne = await timed(loneCount, () => workUntilCommitted(inbox, loneCount, loneHandlerFor));
   assert.equal((await inbox.status()).pending, 0);
   await close?.();
-  return { acknowledging, committing };
+  return { acknowledging, committing, oneByOne };
 }
 
 export default async function () {
@@ -39,6 +49,7 @@ export default async function () {
     for (const [field, per] of [
       ["acknowledging", "acknowledgements, 64 callers"],
       ["committing", "events committed by `inBatches`"],
+      ["oneByOne", "events committed one by one"],
     ]) {
       const [first, second] = [samples.ours, samples.far].map(
         (rounds) => rounds && rate(median(rounds.map((round) => round[field]))),
@@ -47,6 +58,6 @@ export default async function () {
     }
   }
   rows[0].settings =
-    "Clients: deliveries go to `handle`, with no HTTP. Kysely and Prisma are not given their `pool`. PGlite is in memory.";
+    "Clients: deliveries go to `handle`, with no HTTP. Kysely is given its `pool`, and Prisma is not. The handlers' statements have no parameters. PGlite is in memory.";
   return rows;
 }
