@@ -1,6 +1,6 @@
 import { createMirror, memoryStore } from "@hooks/core";
 import { describe, expect, test } from "vitest";
-import { applyTo, CURSORS, failure, liveRows, MINUTE, setUp } from "../../test/support";
+import { applyTo, CURSORS, failure, liveRows, MINUTE, query, setUp } from "../../test/support";
 import { bottariWebhooks } from "../index";
 
 const DAY = 1440 * MINUTE;
@@ -242,6 +242,32 @@ test.each([true, false])(
     expect((await mirror.status()).lastCompleteAt).toEqual(new Date(sim.clock.now()));
   },
 );
+
+test.each(["all", "recent"])("an edit that a trashing hid is not claimed, with trash %s", async (trash) => {
+  const { sim, mirror, copy, subscribe, syncAfter } = mirrored({ trashChangesTime: true }, { trash });
+  sim.seedRows(2);
+  await mirror.sync();
+  let editedAt = 0;
+  // After the check has read the edits, and before it reads the trash.
+  sim.intercept(async (request) => {
+    sim.intercept(undefined);
+    const response = await query(sim, await request.json());
+    sim.clock.advance(1000);
+    editedAt = sim.clock.now();
+    sim.editRow("row-1", { title: "Hidden" });
+    sim.clock.advance(1000);
+    return response;
+  });
+  await syncAfter(5 * MINUTE);
+  sim.trashRow("row-1");
+  await sim.advance(1000);
+  subscribe();
+  sim.editRow("row-2", { title: "Seen" });
+  await syncAfter(1000);
+  const titles = [...copy.values()].map((row) => row.properties.Name.title[0].plain_text);
+  expect(titles).toEqual(["Row 1", "Seen"]);
+  expect((await mirror.status()).lastCompleteAt.getTime()).toBeLessThan(editedAt);
+});
 
 test("changes say whether a row is new, whether it is history, where it is and why it went", async () => {
   const { sim, mirror, applied, syncAfter } = mirrored();

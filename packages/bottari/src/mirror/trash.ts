@@ -2,12 +2,13 @@ import { frontier } from "../catch-up/paging";
 import { RECENT_TRASH_KEY } from "../catch-up/read";
 import { type Position, positionAt } from "../catch-up/scan";
 import { COMPARING_KEY } from "./comparison";
-import type { Run, Steps } from "./run";
+import type { Notes, Run, Steps } from "./run";
 import { comparisonTask } from "./tasks";
 
 /** A scan of the whole trash that is under way. */
 interface Progress {
-  startedAt: number;
+  /** The `editsAt` of when it began. */
+  editsAt: number | undefined;
   position: Position;
   requests: number;
 }
@@ -18,6 +19,14 @@ const ALWAYS_AFFORDABLE_REQUESTS = 10;
 /** A comparison finds the same rows in two scans of the live ones, so the trash is worth no more than that. */
 function affordableRequests({ notes }: Run): number {
   return Math.max(ALWAYS_AFFORDABLE_REQUESTS, 2 * (notes.liveRequests ?? Infinity));
+}
+
+/**
+ * A row that is trashed before its last edit is read hides that edit. So a read of the trash vouches only as far
+ * as the reads of edits that ended before it began.
+ */
+function vouchingFor({ notes }: Run, editsAt: number | undefined): Notes {
+  return editsAt === undefined ? {} : { removalsAt: Math.max(editsAt, notes.removalsAt ?? 0) };
 }
 
 /** Reads the trash by time. Returns whether it got to the end. */
@@ -36,7 +45,7 @@ export async function* readWholeTrash(run: Run): Steps<boolean> {
   const { state, now, compareIntervalMs } = run.context;
   if (now() - (run.notes.trashTooLargeAt ?? -Infinity) < compareIntervalMs) return false;
   const progress = (await state.get<Progress>(WHOLE_TRASH_KEY)) ?? {
-    startedAt: now(),
+    editsAt: run.notes.editsAt,
     position: positionAt(0),
     requests: 0,
   };
@@ -47,9 +56,8 @@ export async function* readWholeTrash(run: Run): Steps<boolean> {
       yield await run.stepFor(answer, [WHOLE_TRASH_KEY, { ...progress, position }]);
       continue;
     }
-    const removalsAt = Math.max(progress.startedAt, run.notes.removalsAt ?? 0);
     const step = await run.stepFor(answer, [WHOLE_TRASH_KEY, null]);
-    const notes = isTooLarge ? { trashTooLargeAt: now() } : { removalsAt };
+    const notes = isTooLarge ? { trashTooLargeAt: now() } : vouchingFor(run, progress.editsAt);
     yield { ...run.noting(notes, ...(step.save ?? [])), changes: step.changes };
     if (isTooLarge) return false;
   }
@@ -58,13 +66,12 @@ export async function* readWholeTrash(run: Run): Steps<boolean> {
 
 /** The timed look for trashed rows. Where the trash will not do, a comparison takes its place. */
 export async function* checkTrash(run: Run): Steps {
-  const { state, now } = run.context;
+  const { state } = run.context;
   if (run.live === undefined) return;
-  const startedAt = now();
   if (run.reader.trash === "all") {
     if (yield* readWholeTrash(run)) return;
   } else if (yield* readRecentTrash(run, run.live)) {
-    return yield run.noting({ removalsAt: startedAt });
+    return yield run.noting(vouchingFor(run, run.notes.editsAt));
   }
   if (await state.get(COMPARING_KEY)) return;
   yield { ...run.noting({ comparisonWanted: true }), tasks: [comparisonTask("check")] };
