@@ -317,8 +317,10 @@ test("a mirror claims only what is true, ends equal to the source, and applies e
     const claim = world.hidden.size > 0 ? "lastComparedAt" : "lastCompleteAt";
     for (let passes = 1; !((await mirror.status())[claim] >= calmAt); passes++) {
       if (passes > 60) return false;
-      if ((await pass(8 + passes)).outcome !== "out_of_time")
-        clock.advance(world.hidden.size > 0 ? DAY_MS : 400_000);
+      const { outcome } = await pass(8 + passes);
+      // As the guide says. After a day, the limit would go to comparisons that are due again.
+      if (outcome === "rate_limited") clock.advance((await mirror.status()).nextDueAt - clock.now());
+      if (outcome === "complete") clock.advance(world.hidden.size > 0 ? DAY_MS : 400_000);
     }
     const requests = copy.changes.filter(({ type }) => type === "deletion_requested");
     const applied = sends ? new Set(requests.map(({ eventId }) => eventId)).size : requests.length;
