@@ -112,7 +112,7 @@ export async function* compare(run: Run): Steps {
     {
       comparedAt: startedAt,
       editsAt: Math.max(editsAt, startedAt),
-      removalsAt: Math.max(removalsAt, startedAt),
+      ...(run.trustsComparison(startedAt) && { removalsAt: Math.max(removalsAt, startedAt) }),
       liveRequests: requests,
       comparisonWanted: again,
       compareNotBefore: now() + restAfter(spentMs),

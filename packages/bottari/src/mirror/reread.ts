@@ -51,7 +51,7 @@ export async function* rereadPartialRows(run: Run): Steps {
   if (gone.length > 0) {
     yield wantComparison(run);
     // The copy may hold an old version of these, so what has been read of removals vouches for nothing.
-    yield run.noting({ removalsAt: undefined }, ...gone);
+    yield run.noting({ removalsAt: undefined, partialGoneAt: run.context.now() }, ...gone);
   }
   yield run.noting({}, partialRows.saving(partialIds.length > 0 ? { round } : undefined));
   if (partialIds.length > 0) throw stillPartial(partialIds);

@@ -22,6 +22,8 @@ export interface Notes {
   /** So has every trashing. */
   removalsAt?: number | undefined;
   comparedAt?: number | undefined;
+  /** When a row that came without its content was last found to have gone. The copy may hold an old version. */
+  partialGoneAt?: number;
   /** The requests that one scan of all live rows takes. */
   liveRequests?: number;
   /** When the trash last proved dearer to read than the live rows, or could not be read whole. */
@@ -73,6 +75,11 @@ export class Run {
     );
   }
 
+  /** A comparison counts a row without content as seen, so it proves nothing if such a row has gone since it began. */
+  trustsComparison(startedAt: number | undefined): boolean {
+    return startedAt !== undefined && startedAt >= (this.notes.partialGoneAt ?? -Infinity);
+  }
+
   /** A step that saves notes, and claims what they now show. */
   noting(update: Notes, ...others: SavedValue[]): RunStep {
     this.notes = { ...this.notes, ...update };
@@ -83,10 +90,11 @@ export class Run {
         ? Math.min(editsAt, removalsAt)
         : undefined;
     const isComplete = checkedAt !== undefined && !this.partialRows.rereading;
+    const compared = this.trustsComparison(comparedAt) && { comparedAt };
     return {
       changes: [],
       save: [[NOTES_KEY, this.notes], ...others],
-      covered: isComplete ? { checkedAt, completeAt: checkedAt, comparedAt } : { checkedAt },
+      covered: isComplete ? { checkedAt, completeAt: checkedAt, ...compared } : { checkedAt },
     };
   }
 

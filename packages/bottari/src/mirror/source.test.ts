@@ -353,6 +353,26 @@ describe("a row that comes without its content", () => {
     for (const _check of [1, 2]) await syncAfter(5 * MINUTE);
     expect(await mirror.status()).toMatchObject({ failing: [], lastCompleteAt: new Date(sim.clock.now()) });
   });
+
+  test("and then goes, voids the comparison that counted it as seen", async () => {
+    const { sim, mirror, copy, syncAfter, syncWithin } = mirrored();
+    sim.seedRows(4000);
+    await mirror.sync();
+    sim.clock.advance(MINUTE);
+    const editedAt = sim.clock.now();
+    sim.editRow("row-5", { title: "Never read" });
+    rewriting(sim, withheld(new Set(["row-5"])));
+    await failure(syncAfter(DAY));
+    sim.purgeRow("row-5");
+    for (let passes = 1; copy.has("row-5"); passes++) {
+      expect((await mirror.status()).lastComparedAt.getTime()).toBeLessThan(editedAt);
+      expect(passes).toBeLessThan(20);
+      sim.clock.advance(5 * MINUTE);
+      await syncWithin(20);
+    }
+    await syncWithin(Infinity);
+    expect((await mirror.status()).lastComparedAt.getTime()).toBeGreaterThan(editedAt + DAY);
+  });
 });
 
 test("a rebuild into a table that was not emptied leaves no orphans", async () => {
