@@ -98,6 +98,8 @@ export class Runner<Change> {
     const { plan, queue } = this.#writer;
     const now = this.#settings.now();
     this.progress++;
+    // It may have dropped rows that were read while it waited, and that must now be loaded again.
+    if (entry.priority === "deletion") plan.covered = {};
     if (!queue.isCurrent(entry)) {
       // It was asked for again meanwhile.
       const again = queue.get(entry.task);

@@ -1,10 +1,9 @@
 /* What may be loaded of a subject who has asked for deletion. In doubt, deleted data stays out. */
-import { getReceipt, isId, unreadable } from "../endpoints";
+import { isId, unreadable } from "../endpoints";
 import { isIncomplete } from "../meta";
-import type { ConsentReceipt } from "../resources";
 import type { Snapshot } from "../snapshot";
 import type { Block } from "./deletion";
-import type { ReceiptOf } from "./receipts";
+import type { Receipt, ReceiptOf } from "./receipts";
 import type { FeedState, Run } from "./state";
 
 /** The categories that may be loaded in spite of a block, each with the only sources that may if some may not. */
@@ -12,8 +11,8 @@ export type Permits = Map<string, string[] | undefined>;
 
 /** A subject's receipts, by whether they are from after the request. */
 interface Receipts {
-  newer: ConsentReceipt[];
-  older: ConsentReceipt[];
+  newer: Receipt[];
+  older: Receipt[];
   /** The answer did not call itself incomplete. */
   isWhole: boolean;
 }
@@ -41,7 +40,7 @@ function permitsUnder(run: Run, { newer, older, isWhole }: Receipts, inForce: Pe
   const permits: Permits = new Map();
   for (const category of new Set(newer.flatMap(({ categories }) => categories))) {
     if (run.selection.categories?.has(category) === false) continue;
-    const covers = ({ categories }: ConsentReceipt): boolean => categories.includes(category);
+    const covers = ({ categories }: Receipt): boolean => categories.includes(category);
     const wasOpen = inForce.has(category) && inForce.get(category) === undefined;
     const isOpen = !older.some(covers) && (isWhole || wasOpen);
     // While there may be an older receipt, a record gets in only if it and a newer receipt name the same source.
@@ -82,7 +81,7 @@ export async function permitsOf(
   const again = await readAgain();
   if (again === undefined) return new Map();
   const isOlder = (id: string): boolean => first.older.some((receipt) => receipt.id === id);
-  const second = await receiptsOf(block, again, (id) => (isOlder(id) ? receiptOf(id) : getReceipt(run, id)));
+  const second = await receiptsOf(block, again, (id) => receiptOf(id, isOlder(id) ? 1 : 2));
   const agreed: Receipts = {
     newer: first.newer.filter(({ id }) => second.newer.some((receipt) => receipt.id === id)),
     older: [...first.older, ...second.older],

@@ -257,7 +257,7 @@ describe("deletion requests", () => {
     });
   });
 
-  test("an older receipt is asked for once in a visit, so that a short pass can finish one", async () => {
+  test("an older receipt is asked for once in a visit", async () => {
     const { request, tell, simulator, subject, paths } = await afterDeletion();
     simulator.grantConsent({ subject, source: "system-b", syncing: true });
     await tell(request);
@@ -709,6 +709,28 @@ describe("a change that apply refuses", () => {
     expect(status).toMatchObject({ lastCompleteAt: loadedAt, oldestDeletionMs: 600_001 });
     expect(status.failing[0].about).toEqual({ subject: stuck.subject });
   });
+
+  test("what was read while a deletion was refused is not claimed once the deletion has dropped it", async () => {
+    const { patient, mirror, after, passOf, simulator, clock, copy, shared, hooks, latest } = setUpMirror();
+    const { subject } = patient();
+    await mirror.sync();
+    const loadedAt = (await mirror.status()).lastCompleteAt;
+    simulator.requestDeletion({ subject });
+    await mirror.notify(latest("deletion.requested"));
+    simulator.grantConsent({ subject, categories: ["labs"] });
+    hooks.beforeApply = ([change]) => {
+      if (change.type === "deletion_requested") throw new Error("A foreign key");
+    };
+    await failureOf(after(600_000));
+    hooks.beforeApply = undefined;
+    clock.advance(10_000);
+    await passOf(0);
+    expect([copy.rows.size, (await mirror.status()).lastCompleteAt]).toEqual([0, loadedAt]);
+
+    simulator.intercept(undefined);
+    await after(300_000);
+    expect([copy.rows, (await mirror.status()).lastCompleteAt]).toEqual([shared(), new Date(clock.now())]);
+  });
 });
 
 describe("changes explain themselves", () => {
@@ -973,6 +995,53 @@ describe("long and failing passes", () => {
     await mirror.notify(latest("consent.granted"));
     for (let passes = 1; (await passOf(5)).outcome !== "complete"; passes++) expect(passes).toBeLessThan(8);
     expect(copy.rows.size).toBe(8);
+  });
+
+  test.each(["history is arriving", "a deletion request binds"])(
+    "a subject with more receipts than a pass has time for is visited over several, while %s",
+    async (reason) => {
+      const { patient, passOf, mirror, latest, simulator, copy, shared, store } = setUpMirror();
+      const { subject } = patient();
+      await mirror.sync();
+      if (reason === "a deletion request binds") {
+        simulator.requestDeletion({ subject });
+        await mirror.notify(latest("deletion.requested"));
+      }
+      for (let count = 0; count < 12; count++) {
+        const source = `system-${count}`;
+        simulator.grantConsent({
+          subject,
+          source,
+          categories: ["labs"],
+          syncing: reason === "history is arriving",
+        });
+        simulator.putRecord({ subject, category: "labs", record: { source } });
+      }
+      await mirror.notify(latest("consent.granted"));
+      for (let passes = 1; (await passOf(5)).outcome !== "complete"; passes++)
+        expect(passes).toBeLessThan(30);
+      expect(copy.rows).toEqual(shared());
+      expect(JSON.stringify(await store.listState("", "", 1000))).not.toContain("signedAt");
+    },
+  );
+
+  test("the end of a sync is not judged by a receipt that a stopped visit read before it", async () => {
+    const { patient, passOf, mirror, latest, simulator, paths, tell } = setUpMirror();
+    const { subject } = patient();
+    await mirror.sync();
+    const grants = ["a", "b", "c", "d", "e"].map((source) =>
+      simulator.grantConsent({ subject, source, syncing: true }),
+    );
+    await tell(latest("consent.granted"));
+    simulator.finishSync({ subject, receiptId: grants[4].receiptId });
+    await mirror.notify(latest("sync.completed"));
+    paths.length = 0;
+    await passOf(4);
+    expect(paths).toContain(`/consents/${grants[0].receiptId}`);
+    simulator.intercept(undefined);
+    simulator.finishSync({ subject, receiptId: grants[0].receiptId });
+    await tell(latest("sync.completed"));
+    expect(paths).toContain(`/consents/${grants[0].receiptId}`);
   });
 
   test("a listing that is longer than any call is finished over several", async () => {

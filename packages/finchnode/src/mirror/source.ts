@@ -71,7 +71,7 @@ async function* read(run: Run, task: Task): Steps {
       case "feed":
         return yield* readFeed(run, { subject, category }, task.data as FeedData, priority);
       default:
-        return yield await visitSubject(run, task.data as EventData, priority);
+        return yield* visitSubject(run, task, priority);
     }
   } catch (error) {
     throw about && isFeedError(error) ? feedsFailed([failureOf(about, error)]) : error;

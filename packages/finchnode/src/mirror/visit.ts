@@ -1,11 +1,11 @@
-import { type HooksError, type Priority, type SavedValue, tookTooLong } from "@hooks/core/provider";
+import { HooksError, type Priority, type SavedValue, type Task, tookTooLong } from "@hooks/core/provider";
 import { savedFeeds } from "../catch-up/position";
 import { refusedWith, undefinedIfNotFound } from "../endpoints";
 import { getSnapshot, type Snapshot } from "../snapshot";
 import { type Block, blockKey, endAccess } from "./deletion";
 import { permitsOf } from "./permits";
 import { FeedPlanner, type Findings, type Known } from "./planner";
-import { receiptsOnce } from "./receipts";
+import { type ReceiptOf, ReceiptReader, receiptsKey, type SavedReceipts } from "./receipts";
 import {
   type FeedState,
   LAST_LIST_KEY,
@@ -16,6 +16,7 @@ import {
   type Pace,
   type Run,
   type RunStep,
+  type Steps,
   selectionText,
   type Visit,
   visitKey,
@@ -25,6 +26,8 @@ import { causeOf, type EventData, endsConsent, isAboutConsent } from "./tasks";
 
 /** With fewer feeds than this, reading them all costs about as much as a snapshot. */
 const FEEDS_WORTH_A_SNAPSHOT = 3;
+
+type Saved = [Listed?, Visit?, Block?, Pace?, LastList?, SavedReceipts?];
 
 /** One look at a subject: whether its consent is as it was, and what its snapshot shows. */
 class SubjectVisit {
@@ -68,13 +71,12 @@ class SubjectVisit {
     return selectionText(this.#run.selection, this.#event.subject);
   }
 
-  async make(): Promise<RunStep> {
+  async make(receiptOf: ReceiptOf): Promise<RunStep> {
     const run = this.#run;
     const { subject, notice } = this.#event;
     const { listed, visit, block, lastList, feeds } = this.#known;
     const isSelected = run.selection.has({ subject });
     if (!isSelected && feeds.size === 0) return endAccess(run, subject);
-    const receiptOf = receiptsOnce(run);
     const findings: Findings = { receiptOf, doubtsReceipts: false, permits: block && new Map() };
     const listedAt = Math.max(listed.at ?? -Infinity, lastList?.startedAt ?? -Infinity);
     const next: Visit = {
@@ -141,16 +143,29 @@ class SubjectVisit {
   }
 }
 
-export async function visitSubject(run: Run, event: EventData, priority: Priority): Promise<RunStep> {
+/** After a failure a visit starts afresh, since a wrong answer may have been the cause. */
+function wasStopped({ signal }: Run, error: unknown): boolean {
+  return signal.aborted || (error instanceof HooksError && error.code === "rate_limited");
+}
+
+export async function* visitSubject(run: Run, task: Task, priority: Priority): Steps {
+  const event = task.data as EventData;
   const { subject } = event;
-  const keys = [listedKey(subject), visitKey(subject), blockKey(subject), PACE_KEY, LAST_LIST_KEY];
+  const keys = [
+    listedKey(subject),
+    visitKey(subject),
+    blockKey(subject),
+    PACE_KEY,
+    LAST_LIST_KEY,
+    receiptsKey(subject),
+  ];
   const [saved, feeds] = await Promise.all([
     run.state.getMany(keys),
     savedFeeds<FeedState>(run.state, [subject]),
   ]);
-  const [entry, visit, block, pace, lastList] = saved as [Listed?, Visit?, Block?, Pace?, LastList?];
+  const [entry, visit, block, pace, lastList, savedReceipts] = saved as Saved;
   // It was lined up before its consent was found to have ended.
-  if (!entry && priority === "check") return { changes: [] };
+  if (!entry && priority === "check") return yield { changes: [] };
   const isSameSelection = lastList?.selection === selectionText(run.selection);
   const listed = entry ?? {
     consent: null,
@@ -164,7 +179,19 @@ export async function visitSubject(run: Run, event: EventData, priority: Priorit
     lastList,
     feeds: new Map(feeds.map((feed) => [feed.category, feed.position])),
   };
-  const step = await new SubjectVisit(run, event, priority, known).make();
+  const receipts = new ReceiptReader(run, JSON.stringify(task.key), event.eventId, savedReceipts);
+  let step: RunStep;
+  try {
+    step = await new SubjectVisit(run, event, priority, known).make(receipts.receiptOf);
+  } catch (error) {
+    const isStopped = wasStopped(run, error);
+    if (isStopped && receipts.hasNewAnswers) yield { changes: [], save: [receipts.progress(subject)] };
+    if (!isStopped && savedReceipts) yield { changes: [], save: [[receiptsKey(subject), null]] };
+    throw error;
+  }
+  const save = [...(step.save ?? [])];
   // The search may have saved an entry meanwhile. If this replaces it, the next search saves it again.
-  return entry ? step : { ...step, save: [[listedKey(subject), listed], ...(step.save ?? [])] };
+  if (!entry) save.unshift([listedKey(subject), listed]);
+  if (savedReceipts) save.push([receiptsKey(subject), null]);
+  yield { ...step, save };
 }
