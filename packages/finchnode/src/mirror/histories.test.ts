@@ -173,14 +173,21 @@ async function wrongSeeds(count: number, isRight: (seed: number) => Promise<bool
 
 test("catchUp leaves the copy equal to the source", { timeout: TIMEOUT_MS }, async () => {
   const wrong = await wrongSeeds(HISTORIES, async (seed) => {
-    const { play, client, store, copy, chance, upTo, catchUp, isRight } = history(seed, { deletions: false });
+    const { play, client, store, clock, copy, chance, upTo, catchUp, isRight } = history(seed, {
+      deletions: false,
+    });
     await play(async () => {
       for await (const change of client.catchUp({ store, name: "copy", concurrency: upTo(4) })) {
         copy.apply(change);
         if (chance(0.05)) throw new Crash();
       }
     });
-    await catchUp();
+    // One reader's wait moves the virtual clock under another's request, whose answer then asks for a wait too.
+    await catchUp().catch((error) => {
+      if (error.code !== "rate_limited") throw error;
+      clock.advance(error.retryAt - clock.now());
+      return catchUp();
+    });
     return isRight();
   });
   expect(wrong).toEqual([]);
