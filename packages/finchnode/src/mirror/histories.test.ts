@@ -167,7 +167,10 @@ function expectedFailure(error: unknown): undefined {
 
 async function wrongSeeds(count: number, isRight: (seed: number) => Promise<boolean>) {
   const wrong: number[] = [];
-  for (let seed = 1; seed <= count; seed++) if (!(await isRight(seed))) wrong.push(seed);
+  for (let seed = 1; seed <= count; seed++) {
+    const right = await isRight(seed).catch((cause) => Promise.reject(new Error(`Seed ${seed}`, { cause })));
+    if (!right) wrong.push(seed);
+  }
   return wrong;
 }
 
@@ -322,9 +325,17 @@ test("a mirror claims only what is true, ends equal to the source, and applies e
     clock.advance(world.hidden.size > 0 ? DAY_MS : 1);
     const calmAt = clock.now();
     const claim = world.hidden.size > 0 ? "lastComparedAt" : "lastCompleteAt";
+    const incomplete = new Set();
+    /** A listing that was stopped while history was missing ends as incomplete. The next must be whole. */
+    function oncePerFeed(error) {
+      const feed = JSON.stringify(error.details);
+      if (error.code !== "listing_incomplete" || incomplete.has(feed)) throw error;
+      incomplete.add(feed);
+      return {};
+    }
     for (let passes = 1; !((await mirror.status())[claim] >= calmAt); passes++) {
       if (passes > 60) return false;
-      const { outcome } = await pass(8 + passes);
+      const { outcome } = await pass(8 + passes).catch(oncePerFeed);
       // As the guide says. After a day, the limit would go to comparisons that are due again.
       if (outcome === "rate_limited") clock.advance((await mirror.status()).nextDueAt - clock.now());
       if (outcome === "complete") clock.advance(world.hidden.size > 0 ? DAY_MS : 400_000);
