@@ -1,7 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
 import { createMirror, HooksError, memoryStore } from "@hooks/core";
 import { seededRandom, virtualClock } from "@hooks/core/testing";
-import { afterEach, expect, test, vi } from "vitest";
+import { expect, test } from "vitest";
+import { failingSeeds } from "../../../core/test/support/seeds";
 import { dyingStore, withAfterStep } from "../../../core/test/support/unreliable";
 import { applyTo, CURSORS, clientOf, cursorRow, liveRows, MINUTE, query } from "../../test/support";
 import { bottariSimulator } from "../testing";
@@ -14,8 +15,6 @@ class Crash extends Error {}
 
 const firstTitle = (id) => id.replace("row-", "Row ");
 let claimsChecked = 0;
-
-afterEach(() => vi.restoreAllMocks());
 
 /** A random source under random switches. With `vanishing`, rows also do what only a comparison can find. */
 function world(seed, { vanishing }) {
@@ -170,17 +169,6 @@ function world(seed, { vanishing }) {
     /** Whether the copy equals the source, and no row that was always live ever left it. */
     isRight: () => wronglyDeleted.length === 0 && isDeepStrictEqual(copy, liveRows(sim)),
   };
-}
-
-async function failingSeeds(count, history) {
-  const seeds = [];
-  for (let seed = 1; seed <= count; seed++) {
-    // Retries are jittered, which moves the clock.
-    vi.spyOn(Math, "random").mockImplementation(seededRandom(-seed)).mockClear();
-    const equal = await history(seed).catch((cause) => Promise.reject(new Error(`Seed ${seed}`, { cause })));
-    if (!equal) seeds.push(seed);
-  }
-  return seeds;
 }
 
 async function withCatchUp(seed) {

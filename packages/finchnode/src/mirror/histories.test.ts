@@ -1,7 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
 import { createMirror, createReceiver, HooksError } from "@hooks/core";
 import { seededRandom } from "@hooks/core/testing";
-import { afterEach, expect, test } from "vitest";
+import { expect, test } from "vitest";
+import { failingSeeds } from "../../../core/test/support/seeds";
 import { dyingStore, withAfterStep } from "../../../core/test/support/unreliable";
 import { collect, DAY_MS, refusal, setUp } from "../../test/support";
 import { finchnodeWebhooks } from "..";
@@ -14,16 +15,9 @@ const SOURCES = ["system-a", "system-b"];
 
 class Crash extends Error {}
 
-const realRandom = Math.random;
-afterEach(() => {
-  Math.random = realRandom;
-});
-
 /** A provider that changes and fails at random. Only a mirror can follow deletion requests. */
 function history(seed: number, { deletions: hasDeletions }) {
   const random = seededRandom(seed);
-  // Jitter decides when cursors expire, so it is seeded too.
-  Math.random = seededRandom(-seed);
   const chance = (odds: number) => random() < odds;
   const upTo = (max: number) => 1 + Math.floor(random() * max);
   const pick = <Item>(items: readonly Item[]) => items[upTo(items.length) - 1] as Item;
@@ -165,17 +159,8 @@ function expectedFailure(error: unknown): undefined {
   if (!(error instanceof Crash || (error instanceof HooksError && codes.includes(error.code)))) throw error;
 }
 
-async function wrongSeeds(count: number, isRight: (seed: number) => Promise<boolean>) {
-  const wrong: number[] = [];
-  for (let seed = 1; seed <= count; seed++) {
-    const right = await isRight(seed).catch((cause) => Promise.reject(new Error(`Seed ${seed}`, { cause })));
-    if (!right) wrong.push(seed);
-  }
-  return wrong;
-}
-
 test("catchUp leaves the copy equal to the source", { timeout: TIMEOUT_MS }, async () => {
-  const wrong = await wrongSeeds(HISTORIES, async (seed) => {
+  const wrong = await failingSeeds(HISTORIES, async (seed) => {
     const { play, client, store, clock, copy, chance, upTo, catchUp, isRight } = history(seed, {
       deletions: false,
     });
@@ -230,7 +215,7 @@ test("a mirror claims only what is true, ends equal to the source, and applies e
   timeout: TIMEOUT_MS,
 }, async () => {
   let claims = 0;
-  const wrong = await wrongSeeds(HISTORIES, async (seed) => {
+  const wrong = await failingSeeds(HISTORIES, async (seed) => {
     const world = history(seed, { deletions: true });
     const { simulator, clock, store, chance, upTo, pick, hooks, copy } = world;
     const lossRate = chance(0.5) ? 0 : chance(0.5) ? 0.5 : 1;
@@ -350,7 +335,7 @@ test("a mirror claims only what is true, ends equal to the source, and applies e
 
 test("the plain recipe, one listing and then the feed, goes wrong on the same histories", async () => {
   const count = Math.min(HISTORIES, 60);
-  const wrong = await wrongSeeds(count, async (seed) => {
+  const wrong = await failingSeeds(count, async (seed) => {
     const { play, client, copy, isRight } = history(seed, { deletions: false });
     const cursors = new Map<string, string | undefined>();
     async function readFeeds() {
