@@ -25,6 +25,7 @@ async function receiptsOf(
   const receipts: Receipts = { newer: [], older: [], isWhole: !isIncomplete(snapshot.meta, "") };
   for (const { id } of snapshot.receipts) {
     const receipt = await receiptOf(id);
+    if (!receipt) throw unreadable("a snapshot that lists a receipt which it then could not find");
     const signedAtMs = Date.parse(receipt.signedAt);
     if (Number.isNaN(signedAtMs)) throw unreadable("a receipt with no usable `signedAt`");
     const isNewer = receipt.status === "active" && signedAtMs > requestedAtMs;

@@ -1,6 +1,5 @@
 import { digestOf, type Priority, type SavedValue, type Task } from "@hooks/core/provider";
 import { feedKey, receiptsFor, receiptsIn, type Terms } from "../catch-up/position";
-import { undefinedIfNotFound } from "../endpoints";
 import { isIncomplete } from "../meta";
 import { partOf, type Snapshot } from "../snapshot";
 import type { Block } from "./deletion";
@@ -194,7 +193,7 @@ export class FeedPlanner {
     if (receipts !== undefined || !snapshot || loading || readAt === undefined) return { consent, receipts };
     const earlier: Snapshot["receipts"] = [];
     for (const active of snapshot.receipts) {
-      const receipt = await receiptOf(active.id).catch(undefinedIfNotFound);
+      const receipt = await receiptOf(active.id);
       if (Date.parse(receipt?.signedAt ?? "") <= readAt) earlier.push(active);
     }
     return { consent, receipts: receiptsFor({ receipts: earlier }, category) };

@@ -19,10 +19,10 @@ function setUpMirror(options?: FinchnodeSimulatorOptions) {
       await mirror.sync();
     },
     /** One pass that is cut short after some requests. */
-    passOf(requests: number) {
+    passOf(requests: number, answer = (_request) => undefined) {
       const budget = new AbortController();
       const end = simulator.requestCount() + requests;
-      simulator.intercept(() => simulator.requestCount() > end && budget.abort());
+      simulator.intercept((request) => (simulator.requestCount() > end ? budget.abort() : answer(request)));
       return mirror.sync({ signal: budget.signal });
     },
     after(ms: number) {
@@ -255,6 +255,20 @@ describe("deletion requests", () => {
       for (const _check of [1, 2, 3]) await mirror.sync();
       expect([bent > 0, copy.takeTypes(), copy.rows]).toEqual([true, [], shared()]);
     });
+  });
+
+  test("an older receipt that answers 404 keeps deleted records out, and is reported until it is found", async () => {
+    const { request, tell, simulator, subject, mirror, copy, refuse, after } = await afterDeletion();
+    await tell(request);
+    simulator.grantConsent({ subject, categories: ["labs"], source: "system-b" });
+    simulator.putRecord({ subject, category: "labs", record: { source: "system-b" } });
+    refuse(`/consents/${request.data.receiptId}`, 404);
+    await failureOf(mirror.sync());
+    expect([copy.rows.size, (await mirror.status()).failing]).toMatchObject([0, [{ about: { subject } }]]);
+
+    simulator.intercept(undefined);
+    await after(300_000);
+    expect([...copy.rows.values()]).toMatchObject([{ source: "system-b" }]);
   });
 
   test("an older receipt is asked for once in a visit", async () => {
@@ -1024,6 +1038,22 @@ describe("long and failing passes", () => {
       expect(JSON.stringify(await store.listState("", "", 1000))).not.toContain("signedAt");
     },
   );
+
+  test("receipts that answer 404 do not keep a visit from ending", async () => {
+    const { patient, passOf, mirror, latest, simulator, copy, shared } = setUpMirror();
+    const { subject } = patient();
+    await mirror.sync();
+    for (let count = 0; count < 12; count++) {
+      const source = `system-${count}`;
+      simulator.grantConsent({ subject, source, categories: ["labs"], syncing: true });
+      simulator.putRecord({ subject, category: "labs", record: { source } });
+    }
+    await mirror.notify(latest("consent.granted"));
+    const noReceipts = ({ url }) => url.includes("/consents/") && refusal(404);
+    for (let passes = 1; (await passOf(5, noReceipts)).outcome !== "complete"; passes++)
+      expect(passes).toBeLessThan(30);
+    expect(copy.rows).toEqual(shared());
+  });
 
   test("the end of a sync is not judged by a receipt that a stopped visit read before it", async () => {
     const { patient, passOf, mirror, latest, simulator, paths, tell } = setUpMirror();

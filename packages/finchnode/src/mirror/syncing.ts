@@ -1,6 +1,5 @@
 /* Whose history is still arriving. `meta` does not say, and stays partial for good if a source lacks a category. */
 import { isObject } from "@hooks/core/provider";
-import { undefinedIfNotFound } from "../endpoints";
 import { isIncomplete } from "../meta";
 import type { Snapshot } from "../snapshot";
 import type { ReceiptOf } from "./receipts";
@@ -24,7 +23,7 @@ export async function readSyncs(
   const ended = known?.missing === missing ? { ...known.ended } : {};
   for (const { id } of snapshot.receipts) {
     if (ended[id]) continue;
-    const status = (await receiptOf(id).catch(undefinedIfNotFound))?.syncStatus;
+    const status = (await receiptOf(id))?.syncStatus;
     if (!STILL_SYNCING.has(status)) ended[id] = status === "complete" ? "complete" : "short";
   }
   return { missing, ended };

@@ -1,6 +1,6 @@
 import { HooksError, type Priority, type SavedValue, type Task, tookTooLong } from "@hooks/core/provider";
 import { savedFeeds } from "../catch-up/position";
-import { refusedWith, undefinedIfNotFound } from "../endpoints";
+import { refusedWith } from "../endpoints";
 import { getSnapshot, type Snapshot } from "../snapshot";
 import { type Block, blockKey, endAccess } from "./deletion";
 import { permitsOf } from "./permits";
@@ -108,7 +108,7 @@ class SubjectVisit {
       next.syncs = await readSyncs(receiptOf, snapshot, visit?.syncs);
       findings.syncs = next.syncs;
       if (endsConsent(notice) && snapshot.receipts.some(({ id }) => id === notice?.receiptId)) {
-        const receipt = await receiptOf(notice?.receiptId as string).catch(undefinedIfNotFound);
+        const receipt = await receiptOf(notice?.receiptId as string);
         findings.doubtsReceipts = receipt?.status !== "active";
       }
     }
